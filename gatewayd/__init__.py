@@ -1,0 +1,3 @@
+"""A daemon between editors and coding agents."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,30 @@
+"""The `gatewayd` command. Editors and agents wait for `acp` and `mcp`, so those two start without the CLI library."""
+
+import sys
+
+from gatewayd.errors import GatewayError
+
+
+def main() -> None:
+    command, arguments = sys.argv[1:2], sys.argv[2:]
+    try:
+        if command == ["acp"]:
+            from gatewayd.client import bridge
+
+            bridge.main(arguments)
+        elif command == ["mcp"]:
+            from gatewayd.client import mcp_pipe
+
+            mcp_pipe.main(arguments)
+        else:
+            from gatewayd.cli.main import run
+
+            run()
+    except GatewayError as error:
+        sys.exit(f"gatewayd: {error.message}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

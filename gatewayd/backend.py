@@ -1,0 +1,123 @@
+"""What a runtime backend implements. Backends are found through the `gatewayd.backends` entry point."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gatewayd.codec import Json, Model
+from gatewayd.config import Settings
+from gatewayd.errors import GatewayError
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Everything that decides what an agent process is, before any session is opened in it."""
+
+    agent_id: str
+    command: tuple[str, ...]
+    cwd: str
+    env: Mapping[str, str]
+    client_capabilities: Json
+
+
+@dataclass(frozen=True)
+class OpenedSession:
+    record_id: str
+    session_id: str
+    agent_session_id: str | None
+    response: Json
+
+
+class CannotRestore(GatewayError):
+    """The agent does not restore sessions, or has lost this one. Trying again would not help."""
+
+
+class RuntimeUsage(Model, kw_only=True):
+    lease_id: str
+    pid: int
+    processes: int
+    rss_bytes: int
+    has_background_work: bool
+
+
+class RuntimeEvents(Protocol):
+    """What an agent sends. Updates are journal entries (see store/journal.py), all those of one read at once."""
+
+    def updates(self, entries: list[bytes]) -> None: ...
+    def notification(self, method: str, params: Any) -> None: ...
+    async def request(self, method: str, params: Any) -> Any: ...
+    def exited(self, error: GatewayError) -> None: ...
+
+
+class Runtime(Protocol):
+    """One started and initialised agent process. It swaps its own id into any `sessionId` that it is handed."""
+
+    lease_id: str
+    info: Json  # the agent's answer to `initialize`
+    events: RuntimeEvents
+    failure: GatewayError | None
+    replaying: bool  # the agent is restoring a session, so its updates are history that is already stored
+
+    @property
+    def busy(self) -> bool: ...
+    @property
+    def can_restore(self) -> bool: ...
+    async def request(self, method: str, params: Any) -> Any: ...
+    def notify(self, method: str, params: Any) -> None: ...
+    def abandon(self, error: GatewayError) -> None:
+        """Fail what is pending, hear no more from the agent, and report `exited`. Signals nothing."""
+
+
+class LeaseStore(Protocol):
+    """Durable storage for a backend's leases, which the core does not look into."""
+
+    def save(self, lease_id: str, state: str, settled_at: int | None, body: bytes) -> None: ...
+    def unsettled(self) -> list[bytes]: ...
+    def recent(self, limit: int) -> list[bytes]: ...
+    def expire(self, settled_before: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class BackendHost:
+    state_dir: str
+    gateway_instance_id: str
+    settings: Settings
+    leases: LeaseStore
+
+
+class Backend(Protocol):
+    name: str
+    catalogue: Mapping[str, tuple[str, ...]]  # agent id -> command, most preferred first; the last always runs
+
+    async def start(self, launch: Launch, session_key: str | None, events: RuntimeEvents) -> Runtime: ...
+
+    async def ensure_session(
+        self, runtime: Runtime, session_key: str, params: Json, resume_session_id: str | None
+    ) -> OpenedSession:
+        """Open a new agent session, or restore one (else CannotRestore)."""
+
+    def cancel_turn(self, runtime: Runtime) -> None:
+        """Ask the agent to stop its turn. Signals nothing."""
+
+    async def close_session(self, runtime: Runtime, *, discard_persistent_state: bool, reason: str) -> None:
+        """Return once all the runtime's processes are gone."""
+
+    def logging_in(self, runtime: Runtime) -> AbstractAsyncContextManager[None]:
+        """A browser that the agent opens inside this block is the user's, and outlives the runtime."""
+
+    async def reap_startup_orphans(self) -> None: ...
+
+    async def maintain(self) -> None:
+        """Called now and then: retry unfinished clean-ups, and forget old leases."""
+
+    async def usage(self, runtime: Runtime) -> RuntimeUsage | None: ...
+    async def leases(self, limit: int) -> list[Json]: ...
+
+    def lease_holding(self, pid: int) -> str | None:
+        """The lease whose tree holds this process. Raises ProcessLookupError if there is no telling."""
+
+    def session_of(self, lease_id: str) -> str | None:
+        """None for a spare, and for a lease that is being closed: they have no rights."""
+
+    async def close(self) -> None: ...

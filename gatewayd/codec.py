@@ -1,0 +1,95 @@
+"""JSON in and out, for every message and stored value.
+
+JavaScript agents emit a lone surrogate escape when they cut a string inside an emoji. msgspec rejects those, so
+such values take the standard library's slower path and keep the escape.
+"""
+
+import json
+import math
+import re
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import msgspec
+
+from gatewayd.errors import InvalidParams, ParseError, Refused
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+MAX_DEPTH = 256
+
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_NOT_OPENERS = bytes(set(range(256)) - set(b"[{"))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_STEP = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+
+
+class Model(msgspec.Struct, rename="camel", kw_only=True):
+    """Python spelling inside, camelCase on the wire."""
+
+
+class FrozenModel(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
+    pass
+
+
+def encode(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def decode(data: bytes) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(data)
+        except msgspec.DecodeError:
+            if not _SURROGATE.search(data):
+                raise
+            return json.loads(data.decode(), parse_float=_finite, parse_constant=_finite)
+    except (ValueError, msgspec.DecodeError) as error:
+        raise ParseError("malformed_json", f"The message is not valid JSON: {error}") from None
+
+
+def decode_as(data: bytes, kind: type[T]) -> T:
+    """Read back a value that `encode` wrote."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError:
+        return msgspec.convert(decode(data), kind)
+
+
+def parse_params(params: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert({} if params is None else params, kind)
+    except msgspec.ValidationError as error:
+        raise InvalidParams("invalid_params", f"Invalid params: {error}") from None
+
+
+def dig(value: object, *path: str) -> Any:
+    """The value at `path` in JSON that came from outside, or None wherever its shape differs."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def objects(value: object) -> list[Json]:
+    """The objects in what should be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def check_depth(data: bytes) -> None:
+    """Refuse nesting past MAX_DEPTH, which would otherwise fail at whatever depth the stack happens to allow."""
+    if len(data) <= MAX_DEPTH or len(data.translate(None, _NOT_OPENERS)) <= MAX_DEPTH:
+        return
+    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    if MAX_DEPTH + 1 in accumulate(map(_DEPTH_STEP.__getitem__, outside_strings)):
+        raise Refused("too_deep", f"The message is nested more than {MAX_DEPTH} levels deep.")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number

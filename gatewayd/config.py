@@ -1,0 +1,205 @@
+"""The config file: its shape, its defaults, and errors that name the file, the key and what was expected."""
+
+import ipaddress
+import os
+import re
+import shlex
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta, field
+
+from gatewayd.errors import StartupError
+from gatewayd.paths import Paths
+
+T = TypeVar("T")
+Permissions = Literal["ask", "approve-reads", "approve-all", "deny-all"]
+Visibility = Literal["self", "tree", "agent", "all"]
+Positive = Annotated[int, Meta(ge=1)]
+
+_UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Duration(float):
+    """Seconds."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Duration":
+        match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(ms|s|m|h|d|)", str(value).strip())
+        if not match:
+            raise ValueError(f'Expected seconds as a number, or a duration such as "90s", "30m", "24h", got {value!r}')
+        return cls(float(match[1]) * _UNIT_SECONDS[match[2]])
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address | None":
+        if text.strip() == "off":
+            return None
+        match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\s]+)):(\d{1,5})", text.strip())
+        if not match or int(match[3]) > 65535:
+            raise ValueError(f'Expected `listen` to be "HOST:PORT" or "off", got {text!r}')
+        return cls(match[1] or match[2], int(match[3]))
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class AgentConfig(Section, frozen=True):
+    command: list[str] | str | None = None  # None: the catalogue's
+    env: dict[str, str] = field(default_factory=dict)
+    permissions: Permissions = "ask"
+    sandboxed: bool = False
+    warm: bool = True
+
+    def __post_init__(self) -> None:
+        try:
+            argv = self.argv
+        except ValueError as error:
+            raise ValueError(f"Expected `command` to split as a shell would: {error}") from None
+        if self.command is not None and not (argv and argv[0]):
+            raise ValueError("Expected `command` to name a program")
+
+    @property
+    def argv(self) -> list[str]:
+        words = shlex.split(self.command) if isinstance(self.command, str) else self.command or []
+        return [os.path.expanduser(word) if word.startswith("~/") else word for word in words]
+
+
+class SessionsConfig(Section, frozen=True):
+    max: Positive = 5000
+    idle_ttl: Duration = Duration(24 * 3600)
+    retention: Duration | None = None
+
+    def __post_init__(self) -> None:
+        if self.retention is not None and self.retention <= 0:
+            raise ValueError("Expected `retention` above zero; leave it out to keep history for ever")
+
+
+def _memory_gib() -> int:
+    return round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30)
+
+
+class RuntimeConfig(Section, frozen=True):
+    idle_ttl: Duration = Duration(30 * 60)
+    background_ttl: Duration = Duration(24 * 3600)
+    max_runtimes: Positive = field(default_factory=lambda: max(4, _memory_gib()))
+    cancel_grace: Duration = Duration(5)
+    kill_grace: Duration = Duration(2)
+    start_timeout: Duration = Duration(120)
+
+
+class A2aPolicy(Section, frozen=True):
+    enabled: bool = False
+    allow: tuple[str, ...] = ()
+
+
+class ToolsConfig(Section, frozen=True):
+    enabled: bool = True
+    visibility: Visibility = "tree"
+    a2a: A2aPolicy = A2aPolicy()
+
+
+class SubagentsConfig(Section, frozen=True):
+    max_depth: Annotated[int, Meta(ge=0)] = 3
+    max_children: Positive = 8
+    max_running: Positive = 32
+
+
+class LimitsConfig(Section, frozen=True):
+    connections: Positive = 512
+    requests_in_flight: Positive = 1024
+    queued_messages: Positive = 100
+    failed_logins_per_minute: Positive = 20
+
+
+class WebConfig(Section, frozen=True):
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    behind_tls_proxy: bool = False
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("Expected `tls_cert` beside `tls_key`")
+
+
+class Config(Section, frozen=True):
+    default_agent: str | None = None
+    listen: str | None = None  # None: the default port, or a free one if that is taken
+    agents: dict[str, AgentConfig] = field(default_factory=dict)
+    sessions: SessionsConfig = SessionsConfig()
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    tools: ToolsConfig = ToolsConfig()
+    subagents: SubagentsConfig = SubagentsConfig()
+    limits: LimitsConfig = LimitsConfig()
+    web: WebConfig = WebConfig()
+
+    def __post_init__(self) -> None:
+        if self.listen is not None:
+            Address.parse(self.listen)
+
+
+class Settings:
+    """The config in force. Read `current` at each use: a reload replaces it."""
+
+    def __init__(self, current: Config) -> None:
+        self.current = current
+
+
+def load_config(paths: Paths) -> Config:
+    try:
+        document = tomllib.loads(Path(paths.config).read_text(encoding="utf-8-sig"))
+        if isinstance(agents := document.get("agents"), dict):
+            # One at a time, because msgspec's errors do not name the key of a mapping.
+            document["agents"] = {name: _convert(agents[name], AgentConfig, f"agents.{name}") for name in agents}
+        return _convert(document, Config, "")
+    except FileNotFoundError:
+        if paths.chosen_config:
+            raise bad_config(paths, "there is no such file") from None
+        return Config()
+    except UnicodeDecodeError:
+        raise bad_config(paths, "it is not UTF-8 text; save it as UTF-8, which TOML requires") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise bad_config(paths, str(error)) from None
+
+
+def bad_config(paths: Paths, problem: str) -> StartupError:
+    return StartupError("bad_config", f"{paths.config}: {problem}")
+
+
+def _convert(document: object, section: type[T], name: str) -> T:
+    try:
+        return msgspec.convert(document, section, dec_hook=lambda _, value: Duration.parse(value))
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$")
+    path = [part for part in where.rstrip("`").split(".") if part]
+    if problem.startswith(("Object contains unknown field", "Invalid enum value")):
+        kind: Any = section
+        for part in path:
+            kind = _fields(kind)[part]
+        problem += f"; expected one of: {', '.join(get_args(kind) or _fields(kind))}"
+    key = ".".join(filter(None, [name, *path]))
+    problem = problem.replace("Object contains unknown field", "Unknown key")
+    raise ValueError(f"{key}: {problem}" if key else problem)
+
+
+def _fields(section: type[Section]) -> dict[str, Any]:
+    return {info.name: info.type for info in msgspec.structs.fields(section)}

@@ -1,0 +1,77 @@
+"""One exception root. Each error has a JSON-RPC code, a stable reason, and a message that a person can act on."""
+
+AUTH_REQUIRED = -32000
+MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+
+
+class GatewayError(Exception):
+    code = -32603
+
+    def __init__(self, reason: str, message: str, **data: object) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.data = data
+
+    def to_wire(self) -> dict[str, object]:
+        return {"code": self.code, "message": self.message, "data": {"reason": self.reason, **self.data}}
+
+
+class ParseError(GatewayError):
+    code = -32700
+
+
+class Refused(GatewayError):
+    """Malformed, forbidden, or past a limit."""
+
+    code = -32600
+
+
+class MethodNotFound(GatewayError):
+    code = -32601
+
+    def __init__(self, method: str) -> None:
+        super().__init__("unknown_method", f"There is no method {method[:200]!r}.")
+
+
+class InvalidParams(GatewayError):
+    code = -32602
+
+
+class NotFound(GatewayError):
+    code = -32002
+
+
+class RequestCancelled(GatewayError):
+    code = -32800
+
+    def __init__(self) -> None:
+        super().__init__("request_cancelled", "The request was cancelled.")
+
+
+class Disconnected(GatewayError):
+    def __init__(self, message: str = "The connection closed before the answer came.") -> None:
+        super().__init__("disconnected", message)
+
+
+class StartupError(GatewayError):
+    """The daemon cannot start as it is configured."""
+
+
+class RemoteError(GatewayError):
+    """The other side's own error, which travels on unchanged."""
+
+    def __init__(self, error: object) -> None:
+        self._wire = error if isinstance(error, dict) else {"code": self.code, "message": str(error)}
+        data, code = self._wire.get("data"), self._wire.get("code")
+        reason = data.get("reason") if isinstance(data, dict) else None
+        super().__init__(str(reason or "remote_error"), str(self._wire.get("message")))
+        if isinstance(code, int):
+            self.code = code
+
+    def to_wire(self) -> dict[str, object]:
+        return self._wire
+
+
+def too_large() -> Refused:
+    return Refused("message_too_large", f"The message is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB.")

@@ -1,0 +1,1 @@
+"""JSON-RPC: the peer, its framings and the listeners. Knows nothing of sessions."""

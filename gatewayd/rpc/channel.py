@@ -1,0 +1,109 @@
+"""A channel carries whole messages over a transport, and says when its reader has fallen behind."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Protocol, cast
+
+from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, too_large
+
+_WRITE_BUFFER_BYTES = 256 * 1024
+_CLOSE_SECONDS = 5
+
+
+class Receiver(Protocol):
+    def receive(self, messages: list[bytes]) -> None: ...
+    def reject(self, error: GatewayError, message_start: bytes) -> None: ...
+    def input_ended(self) -> None: ...
+
+
+class Channel(asyncio.Protocol):
+    receiver: Receiver
+    reader: asyncio.ReadTransport
+    writer: asyncio.WriteTransport
+
+    def __init__(self) -> None:
+        self.writable = True
+        self.lost = False
+        self._drained = asyncio.Event()
+        self._reading = True
+
+    def send(self, messages: Sequence[bytes]) -> None:
+        """Write all the messages at once."""
+        raise NotImplementedError
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.reader = self.writer = cast(asyncio.Transport, transport)
+        self.writer.set_write_buffer_limits(_WRITE_BUFFER_BYTES)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.lost = True
+        self.resume_writing()
+        self.receiver.input_ended()
+
+    def pause_writing(self) -> None:
+        self.writable = False
+        self._drained.clear()
+
+    def resume_writing(self) -> None:
+        self.writable = True
+        self._drained.set()
+
+    async def drained(self) -> None:
+        while not self.writable:
+            await self._drained.wait()
+
+    def set_reading(self, reading: bool) -> None:
+        if reading != self._reading and not self.reader.is_closing():
+            self._reading = reading
+            (self.reader.resume_reading if reading else self.reader.pause_reading)()
+
+    def close(self) -> None:
+        if not self.writer.is_closing():
+            self.writer.close()
+            if self.writer.get_write_buffer_size():  # closing waits for a reader who may never read
+                asyncio.get_running_loop().call_later(_CLOSE_SECONDS, self.writer.abort)
+
+    def _write(self, data: bytes) -> None:
+        if not self.writer.is_closing():
+            self.writer.write(data)
+
+
+class LineChannel(Channel):
+    """One message a line. Only LF ends a line: U+2028 and U+0085 are text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._partial = bytearray()
+        self._discarding = False
+
+    def send(self, messages: Sequence[bytes]) -> None:
+        self._write(b"\n".join([*messages, b""]))
+
+    def data_received(self, data: bytes) -> None:
+        lines = data.split(b"\n")
+        rest = lines.pop()
+        if lines and (self._partial or self._discarding):
+            self._extend(lines[0])
+            lines[0] = bytes(self._partial)
+            self._partial.clear()
+            self._discarding = False
+        if lines:
+            self.receiver.receive(lines)
+        if rest:
+            self._extend(rest)
+
+    def eof_received(self) -> bool:
+        if self._partial:
+            self.data_received(b"\n")
+        self.receiver.input_ended()
+        return True  # `echo … | nc -U` still wants its answer
+
+    def _extend(self, piece: bytes) -> None:
+        if self._discarding:
+            return
+        self._partial += piece
+        if len(self._partial) > MAX_MESSAGE_BYTES:
+            start = bytes(self._partial[:256])
+            self._partial.clear()
+            self._discarding = True
+            self.receiver.reject(too_large(), start)

@@ -1,0 +1,235 @@
+"""One side of a JSON-RPC 2.0 conversation: requests both ways, cancellation, and strict order.
+
+Each message is handled in its own turn of the event loop. So whatever a message starts or wakes has run before the
+next is looked at: a cancel finds the prompt before it, and a turn has ended before the updates that follow it.
+"""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gatewayd.codec import Json, check_depth, decode, dig, encode
+from gatewayd.errors import Disconnected, GatewayError, Refused, RemoteError, RequestCancelled
+from gatewayd.rpc.channel import Channel
+from gatewayd.tasks import explain
+
+RequestId = int | str | None
+
+CANCEL_REQUEST = "$/cancel_request"
+_LINGER_SECONDS = 5
+_LEADING_ID = re.compile(rb'\s*\{(?:\s*"\w+"\s*:\s*"[^"\\]*"\s*,)*?\s*"id"\s*:\s*(0|-?[1-9]\d{0,17}|"[\w .:/-]*")\s*,')
+
+
+@dataclass(slots=True)
+class Request:
+    id: RequestId
+    method: str
+    params: Any
+    after_response: Callable[[], object] | None = None  # set by a handler whose result must be seen first
+
+
+class Handler(Protocol):
+    async def request(self, request: Request) -> Any: ...
+    def notification(self, method: str, params: Any) -> None: ...
+
+
+def notification(method: str, params: Any) -> bytes:
+    return encode(_with_params({"jsonrpc": "2.0", "method": method}, params))
+
+
+def error_response(request_id: RequestId, error: GatewayError) -> bytes:
+    return encode({"jsonrpc": "2.0", "id": request_id, "error": error.to_wire()})
+
+
+def _with_params(message: Json, params: Any) -> Json:
+    if params is not None:
+        message["params"] = params
+    return message
+
+
+class Peer:
+    handler: Handler
+    cancel_method = CANCEL_REQUEST
+    # Past this much unread output, the other side's requests wait until it reads.
+    max_unread_bytes: float = 8 * 1024 * 1024
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        channel.receiver = self
+        self.next_request_id = 0
+        self.max_in_flight: Callable[[], int] = lambda: 1024
+        self.failure: GatewayError | None = None  # set once no answer can come any more
+        self.closed = False
+        self.on_close: list[Callable[[], object]] = []
+        self._loop = asyncio.get_running_loop()
+        self._inbox: deque[bytes] = deque()
+        self._pumping = False
+        self._input_ended = False
+        self._linger: asyncio.TimerHandle | None = None
+        self._asked: dict[RequestId, asyncio.Future[Any]] = {}
+        self._answering: dict[asyncio.Task[None], RequestId] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._asked or self._answering)
+
+    async def request(self, method: str, params: Any) -> Any:
+        """Ask and wait. Cancelling the wait withdraws the request."""
+        if self.failure:
+            raise self.failure
+        request_id = self.next_request_id
+        self.next_request_id += 1
+        self.send(encode(_with_params({"jsonrpc": "2.0", "id": request_id, "method": method}, params)))
+        answer = self._asked[request_id] = self._loop.create_future()
+        try:
+            return await answer
+        finally:
+            if self._asked.pop(request_id, None):
+                self.notify(CANCEL_REQUEST, {"requestId": request_id})
+
+    def notify(self, method: str, params: Any) -> None:
+        self.send(notification(method, params))
+
+    def send(self, message: bytes) -> None:
+        self.channel.send((message,))
+
+    def close(self, error: GatewayError | None = None) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._inbox.clear()
+        self._fail_requests(error or Disconnected())
+        if self._linger:
+            self._linger.cancel()
+        for task in self._answering:
+            task.cancel()
+        self.channel.close()
+        while self.on_close:
+            self.on_close.pop()()
+
+    def receive(self, messages: list[bytes]) -> None:
+        if self.closed:
+            return
+        if self._inbox:
+            self.channel.set_reading(False)
+        self._inbox.extend(messages)
+        if not self._pumping:
+            self._pump()
+
+    def reject(self, error: GatewayError, message_start: bytes) -> None:
+        """Answer a message that cannot be read; under its id if that can be seen, so that its sender stops waiting."""
+        match = _LEADING_ID.match(message_start[:256])
+        self.send(error_response(decode(match[1]) if match and isinstance(error, Refused) else None, error))
+
+    def input_ended(self) -> None:
+        self._input_ended = True
+        if not self._pumping:
+            self._pump()
+
+    def _take_batch(self) -> None:
+        """A subclass may take messages off the front of the inbox in bulk."""
+
+    def _input_finished(self) -> None:
+        self._fail_requests(Disconnected())
+        if self.channel.lost or not self._answering:
+            self.close()
+        elif not self._linger:
+            self._linger = self._loop.call_later(_LINGER_SECONDS, self.close)
+
+    def _pump(self) -> None:
+        self._pumping = False
+        if self._inbox and not self.channel.writable and self._unread_bytes() > self.max_unread_bytes:
+            self._pumping = True
+            self._loop.call_later(0.05, self._pump)
+            return
+        self._take_batch()
+        if self._inbox:
+            self._pumping = True
+            try:
+                self._dispatch(self._inbox.popleft())
+            finally:
+                self._loop.call_soon(self._pump)
+        elif self._input_ended:
+            self._input_finished()
+        else:
+            self.channel.set_reading(True)
+
+    def _unread_bytes(self) -> int:
+        return self.channel.writer.get_write_buffer_size()
+
+    def _dispatch(self, data: bytes) -> None:
+        if not data or data.isspace():
+            return
+        try:
+            check_depth(data)
+            self._route(decode(data))
+        except GatewayError as error:
+            self.reject(error, data)
+
+    def _route(self, message: Any) -> None:
+        if not isinstance(message, dict):
+            raise Refused("invalid_request", "A message must be one JSON object; batches are not part of ACP.")
+        request_id, method = message.get("id"), message.get("method")
+        if request_id is not None and type(request_id) not in (int, str):
+            raise Refused("invalid_request", "A message's `id` must be an integer or a string.")
+        if method is None and ("result" in message or "error" in message):
+            self._settle(request_id, message)
+        elif not isinstance(method, str) or message.get("jsonrpc") != "2.0":
+            raise Refused("invalid_request", 'A request needs "jsonrpc": "2.0" and a `method` that is a string.')
+        elif "id" in message:
+            self._accept(Request(request_id, method, message.get("params")))
+        elif method == self.cancel_method:
+            self._cancel(dig(message, "params", "requestId"))
+        else:
+            try:
+                self.handler.notification(method, message.get("params"))
+            except Exception as error:
+                explain(error)  # a notification has no answer to carry it
+
+    def _settle(self, request_id: RequestId, response: Json) -> None:
+        answer = self._asked.pop(request_id, None)
+        if answer is None or answer.done():
+            return
+        if response.get("error") is not None:
+            answer.set_exception(RemoteError(response["error"]))
+        else:
+            answer.set_result(response.get("result"))
+
+    def _accept(self, request: Request) -> None:
+        if len(self._answering) < (limit := self.max_in_flight()):
+            self._answering[self._loop.create_task(self._answer(request))] = request.id
+        else:
+            error = Refused("too_many_requests", f"{limit} requests are in flight; wait for an answer.")
+            self.send(error_response(request.id, error))
+
+    def _cancel(self, request_id: object) -> None:
+        for task, answering in self._answering.items():
+            if answering == request_id and not task.cancelling():
+                task.cancel()
+
+    async def _answer(self, request: Request) -> None:
+        try:
+            result = await self.handler.request(request)
+            self.send(encode({"jsonrpc": "2.0", "id": request.id, "result": result}))
+            if request.after_response:
+                request.after_response()
+        except asyncio.CancelledError:
+            if self.cancel_method == CANCEL_REQUEST:  # ACP wants an answer; MCP forbids one
+                self.send(error_response(request.id, RequestCancelled()))
+        except Exception as error:
+            self.send(error_response(request.id, explain(error)))
+        finally:
+            if task := asyncio.current_task():
+                del self._answering[task]
+            if self._linger and not self._answering:
+                self.close()
+
+    def _fail_requests(self, error: GatewayError) -> None:
+        self.failure = self.failure or error
+        while self._asked:
+            _, answer = self._asked.popitem()
+            if not answer.done():
+                answer.set_exception(error)

@@ -1,0 +1,119 @@
+"""HTTP and WebSocket on one port, on websockets' sans-I/O protocol, so that a whole batch is one write."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from websockets.frames import CloseCode, Frame, Opcode
+from websockets.http11 import Request, Response
+from websockets.protocol import State
+from websockets.server import ServerProtocol
+
+from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, ParseError
+from gatewayd.rpc.access import choose_subprotocol
+from gatewayd.rpc.channel import Channel
+
+HANDSHAKE_SECONDS = 10
+PING_SECONDS = 20
+MISSED_PINGS = 3
+
+_DATA_OPCODES = (Opcode.TEXT, Opcode.BINARY, Opcode.CONT)
+
+
+@lru_cache(maxsize=4096)
+def _text_header(length: int) -> bytes:
+    """A server's frames are not masked, so a header depends on the length alone. Reusing it is 15 times faster."""
+    return Frame(Opcode.TEXT, bytes(length)).serialize(mask=False)[:-length]
+
+
+class _NoPeerYet:
+    def receive(self, messages: list[bytes]) -> None: ...
+    def reject(self, error: GatewayError, message_start: bytes) -> None: ...
+    def input_ended(self) -> None: ...
+
+
+class WebSocketChannel(Channel):
+    """`route` answers the HTTP request. To accept a WebSocket it returns `upgrade(...)` and gives it a peer."""
+
+    def __init__(self, route: Callable[["WebSocketChannel", Request], Response]) -> None:
+        super().__init__()
+        self.receiver = _NoPeerYet()
+        self._route = route
+        self._protocol = ServerProtocol(max_size=MAX_MESSAGE_BYTES, select_subprotocol=choose_subprotocol)
+        self._message = bytearray()
+        self._binary = False
+        self._missed_pings = 0
+
+    def upgrade(self, request: Request) -> Response:
+        return self._protocol.accept(request)
+
+    def send(self, messages: Sequence[bytes]) -> None:
+        if self._protocol.state is State.OPEN:
+            parts = [b""] * (2 * len(messages))
+            parts[::2] = map(_text_header, map(len, messages))
+            parts[1::2] = messages
+            self._write(b"".join(parts))
+
+    def close(self) -> None:
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_close(CloseCode.GOING_AWAY)
+            self._flush()
+        super().close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._timer = asyncio.get_running_loop().call_later(HANDSHAKE_SECONDS, self._check_alive)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def resume_writing(self) -> None:
+        self._missed_pings = 0  # a slow reader's pong is stuck behind our own output
+        super().resume_writing()
+
+    def data_received(self, data: bytes) -> None:
+        self._missed_pings = 0
+        self._protocol.receive_data(data)
+        messages = []
+        for event in self._protocol.events_received():
+            if isinstance(event, Request):
+                self._protocol.send_response(self._route(self, event))
+                self._flush()
+            elif isinstance(event, Frame) and event.opcode in _DATA_OPCODES and (message := self._assemble(event)):
+                messages.append(message)
+        if messages:
+            self.receiver.receive(messages)
+        self._flush()
+
+    def _assemble(self, frame: Frame) -> bytes | None:
+        if frame.opcode is not Opcode.CONT:
+            self._binary = frame.opcode is Opcode.BINARY
+        self._message += frame.data
+        if not frame.fin:
+            return None
+        message = bytes(self._message)
+        self._message.clear()
+        if self._binary:
+            self.receiver.reject(ParseError("binary_frame", "Send one JSON object in each text frame."), b"")
+            return None
+        return message
+
+    def _flush(self) -> None:
+        for data in self._protocol.data_to_send():
+            if data:
+                self._write(data)
+            elif self._protocol.parser_exc and self.writer.can_write_eof():
+                # The sender is still writing. Closing now would reset the connection and lose the reason we gave.
+                self.writer.write_eof()
+            else:
+                super().close()
+
+    def _check_alive(self) -> None:
+        if self._protocol.state is not State.OPEN or self._missed_pings >= MISSED_PINGS:
+            self.writer.abort()
+            return
+        self._missed_pings += 1
+        self._protocol.send_ping(b"")
+        self._flush()
+        self._timer = asyncio.get_running_loop().call_later(PING_SECONDS, self._check_alive)

@@ -1,0 +1,166 @@
+"""The SQLite connection: opening, transactions, and the slow work that stays off the event loop.
+
+In WAL mode with synchronous=NORMAL a commit is a write() and no fsync. It survives `kill -9` at once, and a power
+cut after the next checkpoint.
+"""
+
+import asyncio
+import os
+import sqlite3
+from contextlib import closing
+from typing import Any
+
+from anyio import to_thread
+
+from gatewayd.errors import StartupError
+from gatewayd.paths import open_private
+from gatewayd.store.schema import MIGRATIONS
+
+_WAL_PAGES = 2048
+_SMALL_STEP_PAGES = 256
+
+
+class Database:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            if not os.path.exists(path):
+                _create(path)
+            self._connection = sqlite3.connect(path, isolation_level=None)
+            _check_version(self._connection, path)
+            self._connection.executescript(
+                f"""
+                PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+                PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_WAL_PAGES * 4096};
+                PRAGMA secure_delete = ON;
+                """
+            )
+            _migrate(self._connection)
+        except sqlite3.DatabaseError as error:
+            raise unreadable(path, str(error)) from None
+        self.execute = self._connection.execute
+        self._checkpointer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._checkpointing = asyncio.Lock()
+        self._checkpointed_changes = 0
+        self._depth = 0
+
+    def __enter__(self) -> None:
+        """`with database:` is a transaction. Nested ones join the outer; none may span an await."""
+        if not self._depth:
+            self.execute("BEGIN IMMEDIATE")
+        self._depth += 1
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._depth -= 1
+        if self._depth:
+            return
+        try:
+            if failure is None:
+                self.execute("COMMIT")
+        finally:
+            if self._connection.in_transaction:
+                self.execute("ROLLBACK")
+
+    def value(self, query: str, *parameters: object) -> Any:
+        row = self.execute(query, parameters).fetchone()
+        return row[0] if row else None
+
+    def column(self, query: str, *parameters: object) -> list[Any]:
+        return [row[0] for row in self.execute(query, parameters)]
+
+    def recall(self, name: str) -> bytes | None:
+        value: bytes | None = self.value("SELECT value FROM meta WHERE name = ?", name)
+        return value
+
+    def remember(self, name: str, value: bytes) -> None:
+        self.execute("REPLACE INTO meta VALUES (?, ?)", (name, value))
+
+    async def checkpoint(self) -> None:
+        """Sync what was committed to the disk, and keep the WAL short."""
+        if self._connection.total_changes == self._checkpointed_changes:
+            return
+        async with self._checkpointing:
+            self._checkpointed_changes = self._connection.total_changes
+            copied = 0
+            for _ in range(5):
+                before, copied = copied, await to_thread.run_sync(_checkpoint, self._checkpointer)
+                if copied < _WAL_PAGES:
+                    return
+                if copied - before < _SMALL_STEP_PAGES:
+                    break
+            # The WAL starts over only after a checkpoint that no write overtook. Under steady load the thread
+            # never gets one, so the short remainder is copied here, between writes.
+            _checkpoint(self._connection)
+
+    async def release_free_pages(self) -> None:
+        """Give deleted data's space back to the file system, and clear it out of the WAL."""
+        while self.value("PRAGMA freelist_count"):
+            self._connection.executescript(f"PRAGMA incremental_vacuum({_SMALL_STEP_PAGES})")
+            await asyncio.sleep(0)
+        async with self._checkpointing:
+            await to_thread.run_sync(_checkpoint, self._checkpointer)
+            self.execute("PRAGMA busy_timeout = 0")  # somebody's backup may be reading; do not wait for it
+            self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            self.execute("PRAGMA busy_timeout = 5000")
+
+    def close(self) -> None:
+        self._checkpointer.close()
+        self._connection.close()
+
+
+def find_damage(path: str) -> list[str]:
+    """What SQLite's integrity check finds. It reads the whole file, on a connection of its own."""
+    try:
+        with closing(sqlite3.connect(path)) as connection:
+            _check_version(connection, path)
+            return [finding for (finding,) in connection.execute("PRAGMA integrity_check(10)") if finding != "ok"]
+    except (sqlite3.DatabaseError, StartupError) as error:
+        return [str(error)]
+
+
+def unreadable(path: str, cause: str) -> StartupError:
+    return StartupError(
+        "database_damaged",
+        f"The database {path} is damaged or cannot be read ({cause}). It was left as it is. "
+        "Restore it from a backup, or move it away to start with no history.",
+    )
+
+
+def _checkpoint(connection: sqlite3.Connection) -> int:
+    _, _, copied = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+    return int(copied)
+
+
+def _create(path: str) -> None:
+    """Build it under another name, so that a database with no schema is always a damaged one."""
+    draft = f"{path}.new"
+    os.close(open_private(draft, os.O_WRONLY | os.O_TRUNC))
+    with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL")
+        _migrate(connection)
+    for leftover in (f"{path}-wal", f"{path}-shm"):  # of a database that was moved away
+        if os.path.exists(leftover):
+            os.replace(leftover, f"{leftover}.old")
+    os.replace(draft, path)
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _check_version(connection: sqlite3.Connection, path: str) -> None:
+    # Look before SQLite does: it deletes the WAL of an empty file, and that may be all that is left.
+    version = _version(connection) if os.path.getsize(path) else 0
+    if version == 0:
+        raise unreadable(path, "it has no gatewayd schema")
+    if version > len(MIGRATIONS):
+        raise StartupError(
+            "database_too_new",
+            f"The database {path} has format {version}, from a newer gatewayd; this one reads up to "
+            f"{len(MIGRATIONS)}. Upgrade gatewayd.",
+        )
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    for version in range(_version(connection), len(MIGRATIONS)):
+        connection.executescript(f"BEGIN; {MIGRATIONS[version]}; PRAGMA user_version = {version + 1}; COMMIT")

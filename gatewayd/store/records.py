@@ -1,0 +1,114 @@
+"""The shapes that are stored as JSON. A new field needs a default, so that older databases still open."""
+
+from typing import Any, Literal
+
+from msgspec import field
+
+from gatewayd.codec import FrozenModel, Json, Model
+from gatewayd.config import Permissions
+
+SessionMode = Literal["persistent", "oneshot"]
+SessionState = Literal["idle", "running", "error"]
+RunStatus = Literal["queued", "running", "done", "cancelled", "failed", "timeout", "killed", "interrupted"]
+
+
+class Identity(FrozenModel, kw_only=True, frozen=True):
+    state: Literal["pending", "resolved"] = "pending"
+    source: Literal["ensure", "status", "event"] = "ensure"
+    acpx_record_id: str | None = None
+    acpx_session_id: str | None = None
+    agent_session_id: str | None = None
+
+
+class RuntimeOptions(Model, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    mode_id: str | None = None
+    config: dict[str, str | bool] = field(default_factory=dict)
+
+
+class SessionAcpMeta(Model, kw_only=True):
+    backend: str
+    agent: str
+    runtime_session_name: str
+    identity: Identity = Identity()
+    mode: SessionMode = "persistent"
+    runtime_options: RuntimeOptions = field(default_factory=RuntimeOptions)
+    state: SessionState = "idle"
+    last_activity_at: int
+    last_error: str | None = None
+
+
+class AcpSessionOwner(FrozenModel, kw_only=True, frozen=True):
+    session_key: str
+    owner_session_key: str
+    spawned_by: str | None = None
+    parent_session_key: str | None = None
+    lineage: tuple[str, ...] = ()  # the ancestors' keys, the root's first
+    agent_id: str
+    backend: str
+    gateway_instance_id: str
+    created_at: int
+
+    @property
+    def tree_roots(self) -> set[str]:
+        """The keys in whose tree this session is, its own included."""
+        keys = (self.session_key, self.owner_session_key, self.spawned_by, self.parent_session_key, *self.lineage)
+        return {key for key in keys if key}
+
+
+class Command(FrozenModel, kw_only=True, frozen=True):
+    """An agent that was given as `-- COMMAND`, and the directory that its relative arguments mean."""
+
+    argv: tuple[str, ...]
+    cwd: str
+
+
+class SessionRecord(Model, kw_only=True, omit_defaults=True):
+    owner: AcpSessionOwner
+    acp: SessionAcpMeta
+    session_id: str
+    cwd: str
+    additional_directories: tuple[str, ...] = ()
+    system_prompt: Any = None
+    label: str | None = None
+    title: str | None = None
+    title_is_users: bool = False
+    command: Command | None = None
+    permissions: Permissions | None = None  # None: the parent's, else the agent's
+    active_run_id: str | None = None
+    had_turn: bool = False
+    aborted_last_run: bool = False
+    closed: bool = False  # closed or killed on purpose, so a child's result does not wake it
+    must_resume: bool = False  # the identity was given as `resumeSessionId`, and has not been restored yet
+    context_from: int | None = None  # the seq at which the conversation that the agent should know begins
+    needs_recap: bool = False  # the agent lost that conversation
+
+    @property
+    def key(self) -> str:
+        return self.owner.session_key
+
+
+class RunRecord(Model, kw_only=True, omit_defaults=True):
+    run_id: str
+    key: str
+    status: RunStatus = "queued"
+    request: Json | None = None  # the prompt's params, until the journal has them
+    timeout_seconds: float | None = None
+    reports_to_parent: bool = False
+    result_of: str | None = None  # the child's run whose result this prompt hands over
+    first_seq: int | None = None
+    last_seq: int | None = None
+    stop_reason: str | None = None
+    error: Json | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class SubagentRecord(Model, kw_only=True):
+    child_session_key: str
+    run_id: str
+    status: RunStatus
+    terminated: bool = False
+    created_at: int
+    ended_at: int | None = None

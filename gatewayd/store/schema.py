@@ -1,0 +1,92 @@
+"""The schema, as a list of migrations. `PRAGMA user_version` counts those applied. Never edit a released one."""
+
+MIGRATIONS = (
+    """
+    CREATE TABLE meta (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+
+    -- `record` is the whole SessionRecord; the other columns repeat what queries filter on.
+    CREATE TABLE sessions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        key TEXT NOT NULL UNIQUE,
+        label TEXT UNIQUE,
+        agent TEXT NOT NULL,
+        cwd TEXT NOT NULL,
+        spawned_by TEXT,
+        state TEXT NOT NULL,
+        listed INTEGER NOT NULL,
+        activity INTEGER NOT NULL,
+        search TEXT NOT NULL,
+        record BLOB NOT NULL
+    );
+    CREATE INDEX sessions_by_activity ON sessions (activity);
+    CREATE INDEX sessions_by_agent ON sessions (agent, activity);
+    CREATE INDEX sessions_by_cwd ON sessions (cwd, activity);
+    CREATE INDEX sessions_by_state ON sessions (state, activity);
+    CREATE INDEX sessions_by_spawner ON sessions (spawned_by, activity) WHERE spawned_by IS NOT NULL;
+
+    CREATE TABLE session_ids (
+        session_id TEXT PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE
+    ) WITHOUT ROWID;
+    CREATE INDEX session_ids_by_session ON session_ids (session);
+
+    -- One row for each session and each key whose tree it is in, its own included.
+    CREATE TABLE trees (
+        root TEXT NOT NULL,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        PRIMARY KEY (root, session)
+    ) WITHOUT ROWID;
+    CREATE INDEX trees_by_session ON trees (session);
+
+    -- What the agent last said of its modes, config options, commands and usage.
+    CREATE TABLE controls (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        value BLOB NOT NULL,
+        UNIQUE (session, name)
+    );
+
+    -- No foreign key: a long journal is erased in steps, after its session, and `erasing` lists those under way.
+    CREATE TABLE journal (
+        session INTEGER NOT NULL,
+        last_seq INTEGER NOT NULL,
+        role TEXT NOT NULL,
+        mixed INTEGER NOT NULL,
+        at INTEGER NOT NULL,
+        entries BLOB NOT NULL,
+        UNIQUE (session, last_seq)
+    );
+    CREATE TABLE erasing (session INTEGER PRIMARY KEY);
+
+    CREATE TABLE runs (
+        id TEXT PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        ended INTEGER NOT NULL,
+        record BLOB NOT NULL
+    ) WITHOUT ROWID;
+    CREATE INDEX runs_by_session ON runs (session);
+    CREATE INDEX runs_unfinished ON runs (ended) WHERE ended = 0;
+
+    CREATE TABLE idempotency (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        key TEXT NOT NULL,
+        run TEXT NOT NULL,
+        PRIMARY KEY (session, key)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE subagents (session INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE, record BLOB NOT NULL);
+
+    CREATE TABLE leases (id TEXT NOT NULL UNIQUE, state TEXT NOT NULL, settled_at INTEGER, body BLOB NOT NULL);
+    CREATE INDEX leases_by_settling ON leases (settled_at);
+
+    CREATE TABLE tokens (
+        name TEXT PRIMARY KEY,
+        hash BLOB NOT NULL UNIQUE,
+        role TEXT NOT NULL,
+        issuer TEXT REFERENCES tokens ON DELETE CASCADE,
+        single_use INTEGER NOT NULL,
+        created_at INTEGER NOT NULL,
+        expires_at INTEGER
+    );
+    """,
+)

@@ -1,0 +1,163 @@
+"""Session rows, and the queries over them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gatewayd.codec import Json, decode, decode_as, encode
+from gatewayd.store.database import Database
+from gatewayd.store.records import SessionRecord
+
+_COLUMNS = "key, label, agent, cwd, spawned_by, state, listed, activity, search, record"
+_SLOTS = ", ".join("?" * 10)
+_IN_TREE = "id IN (SELECT session FROM trees WHERE root = ?)"
+
+
+class Stored(NamedTuple):
+    id: int
+    record: SessionRecord
+
+
+class Position(NamedTuple):
+    """A place in the order of a list."""
+
+    activity: int
+    id: int
+
+
+class Scope(NamedTuple):
+    """The rows that a requester might see: its own or its whole tree's, and all those of some agents."""
+
+    key: str
+    with_tree: bool
+    agents: Sequence[str]
+
+
+class Query(NamedTuple):
+    agent: str | None = None
+    cwd: str | None = None
+    spawned_by: str | None = None
+    state: str | None = None
+    search: str | None = None
+    listed: bool | None = None  # top-level, and has had a turn
+    scope: Scope | None = None
+    after: Position | None = None
+
+
+def _columns(record: SessionRecord) -> tuple[object, ...]:
+    owner, acp = record.owner, record.acp
+    listed = record.had_turn and not owner.lineage
+    search = "\n".join(filter(None, (record.key, record.label, record.title))).casefold()
+    where = (record.key, record.label, owner.agent_id, record.cwd, owner.spawned_by)
+    return (*where, acp.state, listed, acp.last_activity_at, search, encode(record))
+
+
+class SessionRows:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def insert(self, record: SessionRecord) -> int:
+        with self._db:
+            session = self._db.execute(
+                f"INSERT INTO sessions ({_COLUMNS}) VALUES ({_SLOTS})", _columns(record)
+            ).lastrowid
+            assert session is not None
+            self.add_session_id(session, record.session_id)
+            self.index_trees(session, record)
+        return session
+
+    def update(self, session: int, record: SessionRecord) -> None:
+        self._db.execute(f"UPDATE sessions SET ({_COLUMNS}) = ({_SLOTS}) WHERE id = ?", (*_columns(record), session))
+
+    def index_trees(self, session: int, record: SessionRecord) -> None:
+        self._db.execute("DELETE FROM trees WHERE session = ?", (session,))
+        for root in record.owner.tree_roots:
+            self._db.execute("INSERT INTO trees VALUES (?, ?)", (root, session))
+
+    def delete(self, session: int) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM sessions WHERE id = ?", (session,))
+            self._db.execute("INSERT OR IGNORE INTO erasing VALUES (?)", (session,))
+
+    def add_session_id(self, session: int, session_id: str) -> None:
+        self._db.execute("INSERT INTO session_ids VALUES (?, ?)", (session_id, session))
+
+    def get(self, key: str) -> Stored | None:
+        row = self._db.execute("SELECT id, record FROM sessions WHERE key = ?", (key,)).fetchone()
+        return Stored(row[0], decode_as(row[1], SessionRecord)) if row else None
+
+    def key_of_label(self, label: str) -> str | None:
+        key: str | None = self._db.value("SELECT key FROM sessions WHERE label = ?", label)
+        return key
+
+    def key_of_session_id(self, session_id: str) -> str | None:
+        query = "SELECT key FROM session_ids JOIN sessions ON id = session WHERE session_id = ?"
+        key: str | None = self._db.value(query, session_id)
+        return key
+
+    def keys_by_prefix(self, prefix: str, limit: int) -> list[str]:
+        """The keys of sessions whose key, label or id starts with `prefix`."""
+        query = """
+            SELECT key FROM sessions WHERE key BETWEEN ?1 AND ?1 || char(1114111)
+            UNION SELECT key FROM sessions WHERE label BETWEEN ?2 AND ?2 || char(1114111)
+            UNION SELECT key FROM session_ids JOIN sessions ON id = session
+                WHERE session_id BETWEEN ?2 AND ?2 || char(1114111)
+            LIMIT ?3"""
+        return self._db.column(query, prefix.lower(), prefix, limit)
+
+    def keys_in_tree(self, root: str) -> list[str]:
+        return self._db.column(f"SELECT key FROM sessions WHERE {_IN_TREE} ORDER BY id", root)
+
+    def keys_in_state(self, state: str) -> list[str]:
+        return self._db.column("SELECT key FROM sessions WHERE state = ?", state)
+
+    def keys_inactive_since(self, activity: int, limit: int) -> list[str]:
+        return self._db.column("SELECT key FROM sessions WHERE activity < ? ORDER BY activity LIMIT ?", activity, limit)
+
+    def count(self) -> int:
+        return int(self._db.value("SELECT count(*) FROM sessions"))
+
+    def count_by_state(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT state, count(*) FROM sessions GROUP BY state"))
+
+    def agents(self) -> list[str]:
+        """Every agent that has a session, at one index look-up each."""
+        agents = [""]
+        while agent := self._db.value("SELECT min(agent) FROM sessions WHERE agent > ?", agents[-1]):
+            agents.append(agent)
+        return agents[1:]
+
+    def page(self, query: Query, limit: int) -> tuple[list[SessionRecord], Position | None]:
+        """Newest activity first, and where the next page starts if there is one."""
+        exact = {"agent": query.agent, "cwd": query.cwd, "spawned_by": query.spawned_by, "state": query.state}
+        filters: list[tuple[Any, ...]] = [(f"{name} = ?", value) for name, value in exact.items() if value is not None]
+        if query.listed is not None:
+            filters.append(("listed = ?", query.listed))
+        if query.search:
+            filters.append(("instr(search, ?)", query.search.casefold()))
+        if query.after:
+            filters.append(("(activity, id) < (?, ?)", *query.after))
+        # Each part of a scope has its own index; one query with OR would walk every row.
+        parts: list[tuple[Any, ...]] = [("1",)]
+        if scope := query.scope:
+            parts = [(_IN_TREE if scope.with_tree else "key = ?", scope.key)]
+            parts += [("agent = ?", agent) for agent in scope.agents]
+        found = {row for part in parts for row in self._select([part, *filters], limit + 1)}
+        rows = sorted(found, reverse=True)[:limit]
+        records = [decode_as(record, SessionRecord) for _, _, record in rows]
+        return records, Position(*rows[-1][:2]) if len(found) > limit else None
+
+    def controls(self, session: int, *names: str) -> Json:
+        query = f"SELECT name, value FROM controls WHERE session = ? AND name IN ({', '.join('?' * len(names))})"
+        return {name: decode(value) for name, value in self._db.execute(query, (session, *names))}
+
+    def set_control(self, session: int, name: str, value: object) -> None:
+        if value is None:
+            self._db.execute("DELETE FROM controls WHERE session = ? AND name = ?", (session, name))
+        else:
+            self._db.execute("REPLACE INTO controls VALUES (?, ?, ?)", (session, name, encode(value)))
+
+    def _select(self, filters: list[tuple[Any, ...]], limit: int) -> list[tuple[int, int, bytes]]:
+        where = " AND ".join(condition for condition, *_ in filters)
+        values = [value for _, *values in filters for value in values]
+        query = f"SELECT activity, id, record FROM sessions WHERE {where} ORDER BY activity DESC, id DESC LIMIT ?"
+        return self._db.execute(query, (*values, limit)).fetchall()

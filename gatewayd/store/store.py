@@ -1,0 +1,26 @@
+"""The tables of one state directory, together."""
+
+import uuid
+
+from gatewayd.store.database import Database
+from gatewayd.store.journal import Journal
+from gatewayd.store.leases import LeaseRows
+from gatewayd.store.runs import RunRows, SubagentRows
+from gatewayd.store.sessions import SessionRows
+from gatewayd.store.tokens import TokenRows
+
+
+class Store:
+    def __init__(self, path: str) -> None:
+        self.database = Database(path)
+        self.sessions = SessionRows(self.database)
+        self.journal = Journal(self.database)
+        self.runs = RunRows(self.database)
+        self.subagents = SubagentRows(self.database)
+        self.leases = LeaseRows(self.database)
+        self.tokens = TokenRows(self.database)
+        instance_id = self.database.recall("gatewayInstanceId")
+        if instance_id is None:
+            instance_id = str(uuid.uuid4()).encode()
+            self.database.remember("gatewayInstanceId", instance_id)
+        self.gateway_instance_id = instance_id.decode()

@@ -1,0 +1,75 @@
+"""Background tasks that have an owner, and the clocks that policy reads."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import structlog
+
+from gatewayd.errors import GatewayError, InvalidParams
+
+T = TypeVar("T")
+Clock = Callable[[], float]
+
+log = structlog.get_logger()
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def explain(error: BaseException) -> GatewayError:
+    """The one place where any failure becomes an error that a client can be given."""
+    if isinstance(error, GatewayError):
+        return error
+    if isinstance(error, UnicodeEncodeError):
+        return InvalidParams("invalid_params", "A name or path holds a lone surrogate, which is not text.")
+    if isinstance(error, sqlite3.Error):
+        log.error("store.failed", error=str(error))
+        return GatewayError(
+            "store_failed", f"The database failed: {error}. Check the free disk space, then run `gatewayd doctor`."
+        )
+    log.error("internal_error", exc_info=error)
+    return GatewayError("internal_error", f"gatewayd hit a bug ({type(error).__name__}); its log has the details.")
+
+
+class Tasks:
+    """Owns tasks that fail independently: unlike in a task group, one failure does not end the others."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.get_running_loop().create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def complete(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await work that must finish even if its caller is cancelled."""
+        return await outcome_of(self.spawn(work))
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def close(self) -> None:
+        while self._running:
+            self.cancel()
+            await asyncio.wait(self._running)
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            explain(error)  # logs what nobody expected
+
+
+async def outcome_of(task: asyncio.Future[T]) -> T:
+    """Await a task that others share: neither side's cancellation reaches the other."""
+    if not task.done():
+        await asyncio.wait([task])
+    if task.cancelled():
+        raise GatewayError("stopped", "The session or the daemon was stopped meanwhile.")
+    return task.result()
