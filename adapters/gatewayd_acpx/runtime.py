@@ -1,0 +1,154 @@
+"""One agent process, seen as an ACP agent."""
+
+import asyncio
+import re
+import signal
+from typing import Any
+
+import anyio
+
+from gatewayd import __version__
+from gatewayd.backend import CannotRestore, Launch, OpenedSession, RuntimeEvents
+from gatewayd.codec import Json, dig
+from gatewayd.errors import AUTH_REQUIRED, GatewayError, RemoteError
+from gatewayd.rpc.peer import Request
+from gatewayd_acpx.agent_peer import AgentPeer
+from gatewayd_acpx.wrapped import WrappedProcess
+
+_LAST_OUTPUT_SECONDS = 0.5  # a child may hold the dead agent's stdout open for ever
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_NATIVE_ID_NAMES = ("agentSessionId", "sessionId", "threadId")
+
+
+class _AgentRequests:
+    def __init__(self, runtime: "AcpxRuntime") -> None:
+        self._runtime = runtime
+
+    async def request(self, request: Request) -> Any:
+        return await self._runtime.events.request(request.method, request.params)
+
+    def notification(self, method: str, params: Any) -> None:
+        if method != "session/update":  # a well-formed one never gets here
+            self._runtime.events.notification(method, params)
+
+
+class AcpxRuntime:
+    def __init__(self, lease_id: str, launch: Launch, process: WrappedProcess, events: RuntimeEvents) -> None:
+        self.lease_id = lease_id
+        self.process = process
+        self.events = events
+        self.info: Json = {}
+        self.failure: GatewayError | None = None
+        self.replaying = False
+        self.agent_ended = asyncio.Event()
+        self._launch = launch
+        self._peer = AgentPeer(process.channel, lease_id, lambda entries: self.events.updates(entries), self.abandon)
+        self._peer.handler = _AgentRequests(self)
+
+    @property
+    def busy(self) -> bool:
+        return self._peer.busy
+
+    @property
+    def can_restore(self) -> bool:
+        return bool(self._restore_methods())
+
+    async def request(self, method: str, params: Any) -> Any:
+        return await self._peer.request(method, self._addressed(params))
+
+    def notify(self, method: str, params: Any) -> None:
+        self._peer.notify(method, self._addressed(params))
+
+    def abandon(self, error: GatewayError) -> None:
+        if self.failure is None:
+            self.hang_up(error)
+            self.events.exited(error)
+
+    def hang_up(self, error: GatewayError) -> None:
+        """Close the agent's stdin, which asks it to exit."""
+        self.failure = self.failure or error
+        self._peer.close(self.failure)
+        self.process.channel.set_reading(True)  # or it could block on its last words
+
+    async def initialize(self) -> None:
+        params = {
+            "protocolVersion": 1,
+            "clientCapabilities": self._launch.client_capabilities,
+            "clientInfo": {"name": "gatewayd", "version": __version__},
+        }
+        info = await self.request("initialize", params)
+        if (version := dig(info, "protocolVersion")) != 1:
+            message = f"Agent {self._launch.agent_id!r} speaks ACP version {version!r}, and gatewayd speaks 1."
+            raise GatewayError("agent_protocol", message)
+        self.info = info
+
+    async def new_session(self, params: Json) -> OpenedSession:
+        self._peer.session_id = None
+        response = await self._peer.request("session/new", params)
+        if not isinstance(session_id := dig(response, "sessionId"), str):
+            raise GatewayError("agent_protocol", "The agent answered session/new without a `sessionId`.")
+        return self._opened(session_id, response)
+
+    async def restore_session(self, session_id: str, params: Json) -> OpenedSession:
+        problem = "it supports neither session/resume nor session/load"
+        self._peer.session_id = session_id
+        self.replaying = True
+        try:
+            for method in self._restore_methods():
+                try:
+                    return self._opened(session_id, await self.request(method, {**params, "sessionId": session_id}))
+                except RemoteError as error:
+                    if error.code == AUTH_REQUIRED:
+                        raise
+                    problem = f"it answered {method} with: {error.message[:500]}"
+        finally:
+            self.replaying = False
+        raise CannotRestore("cannot_restore", f"The agent could not restore its session {session_id}: {problem}")
+
+    async def watch(self) -> None:
+        """Wait for the agent to end, take in its last output, then fail what is pending."""
+        report = asyncio.create_task(self.process.next_report())
+        output = asyncio.create_task(self._peer.output_ended.wait())
+        try:
+            await asyncio.wait([report, output], return_when=asyncio.FIRST_COMPLETED)
+            with anyio.move_on_after(_LAST_OUTPUT_SECONDS):
+                await asyncio.wait([report])
+                self.agent_ended.set()
+                await asyncio.wait([output])
+                await self.process.stderr.ended.wait()
+            self.abandon(self._exit_error(*report.result() if report.done() else ("silent", 0)))
+        finally:
+            report.cancel()
+            output.cancel()
+
+    def with_stderr(self, reason: str, what: str, **data: object) -> GatewayError:
+        tail = self.process.stderr.tail.decode(errors="replace").strip()
+        for name, value in self._launch.env.items():  # the error is stored, and a crash may print the environment
+            if len(value) >= 8 and _SECRET_NAME.search(name):
+                tail = tail.replace(value, f"[{name}]")
+        message = f"Agent {self._launch.agent_id!r} {what}." + (f" Its stderr ends with:\n{tail}" if tail else "")
+        return GatewayError(reason, message, stderrTail=tail, **data)
+
+    def _exit_error(self, event: str, status: int) -> GatewayError:
+        if event != "exited":
+            return self.with_stderr("agent_exited", "closed its stdout" if event == "silent" else "lost its wrapper")
+        if status == 127 and not self.info:  # what `#!/usr/bin/env node` gives where there is no node
+            return self.with_stderr("interpreter_missing", "exited with status 127: its interpreter is not on PATH")
+        how = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else ""
+        return self.with_stderr("agent_exited", how or f"exited with status {status}", exitStatus=status)
+
+    def _restore_methods(self) -> list[str]:
+        capabilities = self.info.get("agentCapabilities")
+        resumes = dig(capabilities, "sessionCapabilities", "resume") is not None
+        return ["session/resume"] * resumes + ["session/load"] * (dig(capabilities, "loadSession") is True)
+
+    def _opened(self, session_id: str, response: Any) -> OpenedSession:
+        self._peer.session_id = session_id
+        reported = (dig(response, "_meta", name) for name in _NATIVE_ID_NAMES)
+        native_id = next((value for value in reported if isinstance(value, str)), None)
+        return OpenedSession(self.lease_id, session_id, native_id, response if isinstance(response, dict) else {})
+
+    def _addressed(self, params: Any) -> Any:
+        if isinstance(params, dict) and "sessionId" in params:
+            return {**params, "sessionId": self._peer.session_id}
+        return params

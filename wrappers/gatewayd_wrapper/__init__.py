@@ -1,0 +1,1 @@
+"""The process that stands between the daemon and each agent."""
