@@ -1,0 +1,1 @@
+"""The ACP face: towards editors, gatewayd is an agent."""

@@ -1,0 +1,92 @@
+"""The sessions that one ACP connection is attached to, and how an attachment goes live."""
+
+from contextlib import suppress
+
+from gatewayd.acp.capabilities import with_supported_options
+from gatewayd.acp.session_store import AcpSessionStore
+from gatewayd.acp.viewer import AcpViewer
+from gatewayd.api.call import Call
+from gatewayd.codec import Json, dig, objects
+from gatewayd.control.awake import Awake
+from gatewayd.control.client import Client
+from gatewayd.control.entries import update_entry
+from gatewayd.control.gateway import Gateway
+from gatewayd.control.options import COMMANDS, CONFIG, MODES
+from gatewayd.control.session import Run, Session
+from gatewayd.errors import Refused
+
+
+def track_active_runs(gateway: Gateway, ids: AcpSessionStore) -> None:
+    def on_change(run: Run) -> None:
+        if run is not run.session.active:
+            ids.clear_active_run(run.id)
+        elif isinstance(run.viewer, AcpViewer):
+            ids.set_active_run(run.viewer.session_id, run.id, lambda: gateway.runs.cancel(run))
+
+    gateway.runs.on_active_change.append(on_change)
+
+
+class Attachments:
+    def __init__(self, gateway: Gateway, client: Client, ids: AcpSessionStore) -> None:
+        self.ids = ids
+        self._gateway = gateway
+        self._client = client
+        self._viewers: dict[str, AcpViewer] = {}
+
+    def session(self, call: Call, session_id: str) -> Session:
+        entry = self.ids.get(session_id)
+        if entry and (session := call.find(entry.session_key)) and session.row_id == entry.row_id:
+            return session
+        session = call.session_by_id(session_id)
+        with suppress(Refused):  # an id that exists always works, in memory or not
+            if entry is None:
+                self.ids.create(session_id, session.key, session.row_id, session.record.cwd)
+        return session
+
+    def viewer(self, session_id: str) -> AcpViewer | None:
+        viewer = self._viewers.get(session_id)
+        return viewer if viewer and viewer.attached else None
+
+    def awake(self) -> list[Awake]:
+        cache = self._gateway.runtimes.cache
+        sessions = {viewer.session: None for viewer in self._viewers.values() if viewer.attached}
+        return [awake for session in sessions if (awake := cache.peek(session.key)) and not awake.stuck]
+
+    def attach(self, session: Session, session_id: str, position: int | None = None) -> AcpViewer:
+        """From `position`, else from now. Nothing is sent until `go_live`."""
+        self.detach(session_id)
+        head = session.feed.head
+        viewer = AcpViewer(session, self._client, session_id, head if position is None else min(position, head))
+        self._viewers[session_id] = viewer
+        self._gateway.approvals.offer_pending(session, viewer)
+        return viewer
+
+    def go_live(self, viewer: AcpViewer) -> None:
+        viewer.start()
+        if viewer.session.active:
+            viewer.tell("turn_running", "A turn is still running in this session.")
+
+    def detach(self, session_id: str) -> None:
+        if viewer := self._viewers.pop(session_id, None):
+            viewer.detach()
+
+    def controls(self, session: Session) -> Json:
+        """The modes and config options for a response. What the user chose counts, since waking restores it."""
+        reported = self._gateway.options.reported(session, MODES, CONFIG)
+        chosen = session.record.acp.runtime_options
+        if chosen.mode_id is not None and isinstance(reported.get(MODES), dict):
+            reported[MODES]["currentModeId"] = chosen.mode_id
+        for option in objects(reported.get(CONFIG)):
+            option["currentValue"] = chosen.config.get(str(option.get("id")), option.get("currentValue"))
+        controls: Json = with_supported_options(reported, self._client.capabilities)
+        return controls
+
+    def control_entries(self, session: Session) -> list[bytes]:
+        """The same as updates, with the commands: how a replay ends."""
+        controls = self.controls(session) | self._gateway.options.reported(session, COMMANDS)
+        current = (
+            ("available_commands_update", COMMANDS, controls.get(COMMANDS)),
+            ("current_mode_update", "currentModeId", dig(controls, MODES, "currentModeId")),
+            ("config_option_update", CONFIG, controls.get(CONFIG)),
+        )
+        return [update_entry(kind, **{name: value}) for kind, name, value in current if value is not None]

@@ -1,0 +1,75 @@
+"""What gatewayd tells a client that it can do, and what each client may be sent. Pure."""
+
+from typing import Any
+
+from gatewayd import __version__
+from gatewayd.client.options import LOGIN_MARKER
+from gatewayd.codec import Json, dig, encode, objects
+from gatewayd.control.entries import GATED_KINDS, TURN_END, kind_of, parse
+
+# No `close`: Zed sends it whenever a thread's view goes away, and ACP says that it cancels the turn.
+_PROVIDED: Json = {"list": {}, "resume": {}, "delete": {}, "title": {}}
+# Others, such as `fork`, make or change sessions behind the journal's back.
+_FROM_AGENT = ("additionalDirectories", "systemPrompt", "_meta")
+
+
+def _object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def initialize_result(agent_id: str, agent: Json, client_capabilities: Json, local: bool) -> Json:
+    capabilities = dict(_object(agent.get("agentCapabilities")))
+    own = _object(capabilities.get("sessionCapabilities"))
+    capabilities["sessionCapabilities"] = _PROVIDED | {name: own[name] for name in _FROM_AGENT if name in own}
+    capabilities["loadSession"] = True
+    if mcp := _object(capabilities.get("mcpCapabilities")):  # MCP over ACP would end with the editor's connection
+        capabilities["mcpCapabilities"] = {name: value for name, value in mcp.items() if name != "acp"}
+    methods = objects(agent.get("authMethods"))
+    if not (local and dig(client_capabilities, "auth", "terminal")):
+        methods = [method for method in methods if method.get("type") != "terminal"]
+    title = dig(agent, "agentInfo", "title") or agent_id
+    return {
+        **agent,
+        "protocolVersion": 1,
+        "agentCapabilities": capabilities,
+        "authMethods": list(map(_through_bridge, methods)),
+        "agentInfo": {"name": "gatewayd", "title": f"{title} (through gatewayd)", "version": __version__},
+    }
+
+
+def _through_bridge(method: Json) -> Json:
+    """The editor adds these arguments to the bridge's command line, and the marker tells the bridge whose they are."""
+    if method.get("type") != "terminal":
+        return method
+    arguments = method.get("args")
+    return {**method, "args": [LOGIN_MARKER, *(arguments if isinstance(arguments, list) else ())]}
+
+
+def with_supported_options(holder: Any, capabilities: Json | None) -> Any:
+    """Of anything that has `configOptions`: without the boolean ones, unless the client asked for them."""
+    options = objects(dig(holder, "configOptions"))
+    supported = [option for option in options if option.get("type") != "boolean"]
+    if supported == options or dig(capabilities, "session", "configOptions", "boolean") is not None:
+        return holder
+    return {**holder, "configOptions": supported}
+
+
+def supported_entries(
+    entries: list[bytes], capabilities: Json | None, without: frozenset[str] = frozenset()
+) -> list[bytes]:
+    supported = []
+    for entry in entries:
+        kind = kind_of(entry)
+        if (
+            kind == TURN_END
+            or kind in without
+            or (kind in GATED_KINDS and dig(capabilities, *GATED_KINDS[kind]) is None)
+        ):
+            continue
+        if kind == "config_option_update":
+            update = parse(entry)
+            filtered = with_supported_options(update, capabilities)
+            supported.append(entry if filtered is update else encode(filtered))
+        else:
+            supported.append(entry)
+    return supported

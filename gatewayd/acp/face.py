@@ -1,0 +1,34 @@
+"""One connection's ACP: finds the method, and lets the caller in."""
+
+from typing import Any
+
+from gatewayd.acp import opening, prompting
+from gatewayd.acp.attachments import Attachments
+from gatewayd.acp.session_store import AcpSessionStore
+from gatewayd.acp.table import ACP_METHODS
+from gatewayd.api.table import prepare
+from gatewayd.control.client import Client
+from gatewayd.control.gateway import Gateway
+from gatewayd.rpc.peer import Request
+
+__all__ = ["AcpFace", "opening"]  # importing `opening` enters its methods in the table
+
+
+class AcpFace:
+    def __init__(self, gateway: Gateway, client: Client, ids: AcpSessionStore) -> None:
+        self._gateway = gateway
+        self._client = client
+        self._attachments = Attachments(gateway, client, ids)
+
+    async def request(self, request: Request) -> Any:
+        entry = ACP_METHODS.get(request.method, ACP_METHODS["*"])
+        self._client.last_request_id = request.id
+        return await entry.handler(self._attachments, *prepare(entry, self._gateway, self._client, request))
+
+    def notification(self, method: str, params: Any) -> None:
+        request = Request(None, method, params)
+        if method == "session/cancel":
+            prompting.cancel(self._attachments, *prepare(ACP_METHODS[method], self._gateway, self._client, request))
+        elif method not in ACP_METHODS:  # a request with no id must not reach the agent around the journal
+            arguments = prepare(ACP_METHODS["*"], self._gateway, self._client, request)
+            prompting.pass_on_notification(self._attachments, *arguments)

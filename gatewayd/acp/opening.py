@@ -1,0 +1,201 @@
+"""ACP's methods for connecting, and for making, finding, joining and ending sessions."""
+
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import structlog
+
+from gatewayd.acp import params as acp
+from gatewayd.acp.attachments import Attachments
+from gatewayd.acp.capabilities import initialize_result, with_supported_options
+from gatewayd.acp.keys import resolve_session_key
+from gatewayd.acp.table import acp_method
+from gatewayd.acp.viewer import AcpViewer
+from gatewayd.api.call import Call
+from gatewayd.api.rows import visible_page
+from gatewayd.codec import Json
+from gatewayd.control.names import absolute_directory, existing_directory
+from gatewayd.control.session import Session
+from gatewayd.control.sessions import new_session_id
+from gatewayd.errors import GatewayError, InvalidParams, NotFound
+from gatewayd.store.records import SessionRecord
+from gatewayd.store.sessions import Query
+
+_LIST_PAGE = 100
+_STORED_PARAMS = ("sessionId", "cwd", "additionalDirectories", "systemPrompt")
+
+log = structlog.get_logger()
+
+
+@acp_method("initialize", changes=False)
+async def initialize(_: Attachments, call: Call, params: acp.Initialize) -> Json:
+    client = call.client
+    client.agent_id, _command = call.agent(None)
+    client.capabilities = params.client_capabilities or {}
+    try:
+        info = await call.gateway.logins.agent_info(client)
+    except GatewayError as error:  # history can still be loaded, and `session/new` will tell what is wrong
+        log.warning("agent.probe_failed", agent=client.agent_id, reason=error.reason)
+        info = None
+    return initialize_result(client.agent_id, info or {}, client.capabilities, client.local)
+
+
+@acp_method("authenticate", changes=True)
+async def authenticate(attachments: Attachments, call: Call, params: acp.Authenticate) -> Json:
+    call.client.agent_id, _ = call.agent(None)
+    refused = [awake for awake in attachments.awake() if awake.wants_login]
+    result: Json = await call.gateway.logins.authenticate(call.client, acp.for_agent(call.request.params), refused)
+    return result
+
+
+@acp_method("logout", changes=True)
+async def logout(attachments: Attachments, call: Call, params: acp.AcpParams) -> Json:
+    call.client.agent_id, _ = call.agent(None)
+    return await call.gateway.logins.logout(call.client, call.request.params, attachments.awake()) or {}
+
+
+@acp_method("session/new", changes=True)
+async def new_session(attachments: Attachments, call: Call, params: acp.NewSession) -> Json:
+    gateway, defaults = call.gateway, call.client.defaults
+    cwd, session_id = existing_directory(params.cwd), new_session_id()
+    choice = (params.meta or acp.GatewayMeta()).choice
+    key = resolve_session_key(
+        choice, defaults, session_id, gateway.store.sessions.key_of_label, lambda key: call.find(key) is not None
+    )
+    attachments.ids.make_room()
+    if session := call.find(key):
+        reset = defaults.reset if choice.reset is None else choice.reset
+        response = await _join(attachments, call, params, session, session_id, bool(reset))
+    else:
+        agent_id, command = call.agent(None)
+        session = gateway.sessions.create(
+            agent_id, cwd, session_id=session_id, key=key, command=command, **_stored(params)
+        )
+        response = await _begin(attachments, call, params, session)
+    defaults.reset = False
+    attachments.session(call, session_id)
+    meta = response["_meta"] if isinstance(response.get("_meta"), dict) else {}
+    return {**response, "sessionId": session_id, "_meta": {**meta, "sessionKey": key}}
+
+
+async def _begin(attachments: Attachments, call: Call, params: acp.NewSession, session: Session) -> Json:
+    gateway, session_id = call.gateway, session.record.session_id
+    viewer = attachments.attach(session, session_id)
+    _adopt(call, params, session)
+    try:
+        response: Json = with_supported_options(
+            (await gateway.runtimes.wake(session)).response, call.client.capabilities
+        )
+    except BaseException:
+        attachments.detach(session_id)
+        if not (session.feed.viewers or session.record.had_turn):  # nobody was ever told its id
+            gateway.endings.abandon(session)
+        raise
+    call.request.after_response = viewer.start
+    return response
+
+
+async def _join(
+    attachments: Attachments, call: Call, params: acp.NewSession, session: Session, session_id: str, reset: bool
+) -> Json:
+    _check_cwd(session, params.cwd)
+    if (agent_id := call.agent(None)[0]) != (its_agent := session.record.owner.agent_id):
+        message = f"Session {session.key!r} belongs to agent {its_agent!r}, and this connection is for {agent_id!r}."
+        raise InvalidParams("agent_mismatch", message)
+    if reset:
+        await call.gateway.endings.reset(session)
+    call.gateway.store.sessions.add_session_id(session.row_id, session_id)
+    _adopt(call, params, session)
+    viewer = attachments.attach(session, session_id)
+
+    async def history_then_live() -> None:
+        await viewer.replay(attachments.control_entries(session))
+        attachments.go_live(viewer)
+
+    call.request.after_response = lambda: viewer.run(history_then_live())
+    return attachments.controls(session)
+
+
+@acp_method("session/load", changes=False)
+async def load(attachments: Attachments, call: Call, params: acp.OpenSession) -> Json:
+    viewer = _reopen(attachments, call, params, None)
+    try:
+        await viewer.replay(attachments.control_entries(viewer.session))
+    except BaseException:
+        viewer.detach()
+        raise
+    return attachments.controls(viewer.session)
+
+
+@acp_method("session/resume", changes=False)
+async def resume(attachments: Attachments, call: Call, params: acp.OpenSession) -> Json:
+    after_seq = params.meta.after_seq if params.meta else None
+    viewer = _reopen(attachments, call, params, after_seq)
+    if after_seq is not None:  # a bridge that lost its link: the editor knows what is going on
+        call.request.after_response = viewer.start
+    return attachments.controls(viewer.session)
+
+
+def _reopen(attachments: Attachments, call: Call, params: acp.OpenSession, position: int | None) -> AcpViewer:
+    session = attachments.session(call, params.session_id)
+    _check_cwd(session, params.cwd)
+    _adopt(call, params, session)
+    viewer = attachments.attach(session, params.session_id, position)
+    call.request.after_response = lambda: attachments.go_live(viewer)
+    return viewer
+
+
+def _check_cwd(session: Session, cwd: str) -> None:
+    if os.path.realpath(absolute_directory(cwd)) != os.path.realpath(session.record.cwd):
+        raise InvalidParams("cwd_mismatch", f"Session {session.key!r} works in {session.record.cwd}, not in {cwd}.")
+
+
+def _stored(params: acp.NewSession) -> Json:
+    directories = tuple(
+        absolute_directory(path, "additionalDirectories") for path in params.additional_directories or ()
+    )
+    return {"additional_directories": directories, "system_prompt": params.system_prompt}
+
+
+def _adopt(call: Call, params: acp.NewSession, session: Session) -> None:
+    """What this client brings applies from the agent's next start."""
+    if call.client.role != "operator":
+        return
+    record, stored = session.record, _stored(params)
+    if params.additional_directories is not None and stored["additional_directories"] != record.additional_directories:
+        record.additional_directories = stored["additional_directories"]
+        call.gateway.sessions.save(session)
+    call.gateway.contexts.adopt(session, call.client, acp.for_agent(call.request.params, *_STORED_PARAMS))
+
+
+@acp_method("session/list", changes=False)
+async def list_sessions(_: Attachments, call: Call, params: acp.ListSessions) -> Json:
+    query = Query(agent=call.agent(None)[0], cwd=params.cwd and absolute_directory(params.cwd), listed=True)
+    records, cursor = visible_page(call, query, params.cursor, _LIST_PAGE)
+    return {"sessions": list(map(_session_info, records)), **({"nextCursor": cursor} if cursor else {})}
+
+
+def _session_info(record: SessionRecord) -> Json:
+    updated_at = datetime.fromtimestamp(record.acp.last_activity_at / 1000, UTC).isoformat(timespec="milliseconds")
+    info: Json = {"sessionId": record.session_id, "cwd": record.cwd, "title": record.title, "updatedAt": updated_at}
+    if record.additional_directories:
+        info["additionalDirectories"] = record.additional_directories
+    return {**info, "_meta": {"sessionKey": record.key}}
+
+
+@acp_method("session/close", changes=True)
+async def close(attachments: Attachments, call: Call, params: acp.InSession) -> Json:
+    call.check_may_stop(session := attachments.session(call, params.session_id))
+    await call.gateway.endings.close(session, "closed-by-client")
+    attachments.detach(params.session_id)
+    return {}
+
+
+@acp_method("session/delete", changes=True)
+async def delete(attachments: Attachments, call: Call, params: acp.InSession) -> Json:
+    with suppress(NotFound):  # ACP: deleting what is already gone succeeds
+        call.check_may_stop(session := attachments.session(call, params.session_id))
+        await call.gateway.endings.delete(session)
+    attachments.detach(params.session_id)
+    return {}

@@ -1,0 +1,98 @@
+"""The parts of ACP's requests that gatewayd reads. The rest of each request goes on to the agent as it came."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from gatewayd.codec import Json, Model
+from gatewayd.control.client import SessionChoice
+
+
+class GatewayMeta(Model, kw_only=True):
+    """What gatewayd reads from `_meta`, and does not pass on."""
+
+    session_key: str | None = None
+    session_label: str | None = None
+    require_existing: bool | None = None
+    reset_session: bool | None = None
+    requester_session_key: str | None = None
+    after_seq: Annotated[int, Meta(ge=0)] | None = None
+
+    @property
+    def choice(self) -> SessionChoice:
+        return SessionChoice(self.session_key, self.session_label, self.require_existing, self.reset_session)
+
+
+class AcpParams(Model, kw_only=True):
+    requester_session_key: str | None = None
+    meta: GatewayMeta | None = field(default=None, name="_meta")
+
+    def __post_init__(self) -> None:
+        if self.meta and self.requester_session_key is None:
+            self.requester_session_key = self.meta.requester_session_key
+
+
+class Initialize(AcpParams, kw_only=True):
+    protocol_version: int
+    client_capabilities: Json | None = None
+
+
+class Authenticate(AcpParams, kw_only=True):
+    method_id: str
+
+
+class NewSession(AcpParams, kw_only=True):
+    cwd: str
+    mcp_servers: list[Json] | None = None
+    additional_directories: list[str] | None = None
+    system_prompt: Any = None
+
+
+class OpenSession(NewSession, kw_only=True):
+    session_id: str
+
+
+class ListSessions(AcpParams, kw_only=True):
+    cwd: str | None = None
+    cursor: str | None = None
+
+
+class InSession(AcpParams, kw_only=True):
+    session_id: str
+
+
+class Unknown(AcpParams, kw_only=True):
+    session_id: str | None = None
+
+
+class Prompt(InSession, kw_only=True):
+    prompt: Annotated[list[Json], Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for block in self.prompt:  # it is stored and sent to every other client before the agent can object
+            if not isinstance(kind := block.get("type"), str) or (
+                kind == "text" and not isinstance(block.get("text"), str)
+            ):
+                raise ValueError("Each block of `prompt` needs a `type`, and a text block a `text`")
+
+
+class SetMode(InSession, kw_only=True):
+    mode_id: str
+
+
+class SetConfigOption(InSession, kw_only=True):
+    config_id: str
+    value: str | bool
+
+
+class SetTitle(InSession, kw_only=True):
+    title: str
+
+
+def for_agent(params: Json, *dropped: str) -> Json:
+    ours = GatewayMeta.__struct_encode_fields__
+    passed = {name: value for name, value in params.items() if name not in (*dropped, "requesterSessionKey")}
+    if isinstance(meta := passed.get("_meta"), dict) and not meta.keys().isdisjoint(ours):
+        passed["_meta"] = {name: value for name, value in meta.items() if name not in ours}
+    return passed

@@ -1,0 +1,135 @@
+"""ACP's methods within a session, and everything that gatewayd only passes on."""
+
+import asyncio
+from typing import Any
+
+from gatewayd.acp import params as acp
+from gatewayd.acp.attachments import Attachments
+from gatewayd.acp.capabilities import with_supported_options
+from gatewayd.acp.table import acp_method
+from gatewayd.acp.viewer import AcpViewer
+from gatewayd.api.call import Call
+from gatewayd.codec import Json, dig
+from gatewayd.control.awake import Awake
+from gatewayd.control.sending import new_run
+from gatewayd.control.session import Run
+from gatewayd.control.turn import STEERING
+from gatewayd.errors import MethodNotFound
+
+# They would make an agent session that has no journal, or rewrite one behind the journal's back.
+_NOT_PASSED_ON = ("session/fork", "session/rewind", "_session/rewind")
+
+
+def _attached(attachments: Attachments, call: Call, session_id: str) -> AcpViewer:
+    """Using a session attaches to it, so a client that reconnects need not load first."""
+    session = attachments.session(call, session_id)
+    call.gateway.contexts.adopt(session, call.client)
+    viewer = attachments.viewer(session_id)
+    if viewer is None:
+        viewer = attachments.attach(session, session_id)
+        viewer.start()
+    return viewer
+
+
+def _new_run(attachments: Attachments, call: Call, params: acp.Prompt) -> tuple[Run, AcpViewer]:
+    viewer = _attached(attachments, call, params.session_id)
+    viewer.note_prompt()
+    return new_run(viewer.session, acp.for_agent(call.request.params, "sessionId"), call.client, viewer), viewer
+
+
+@acp_method("session/prompt", changes=True)
+async def prompt(attachments: Attachments, call: Call, params: acp.Prompt) -> Json:
+    gateway, (run, viewer) = call.gateway, _new_run(attachments, call, params)
+    active, entry = run.session.active, attachments.ids.get(params.session_id)
+    if active and active.origin is call.client and entry and entry.active_run_id == active.id:
+        superseded = [earlier for earlier in run.session.queue if earlier.urgent and earlier.viewer is viewer]
+        gateway.sending.interrupt(run)
+        for earlier in superseded:
+            gateway.runs.cancel(earlier)
+    elif gateway.runs.submit(run).record.status == "queued":
+        viewer.tell("turn_running", "A turn is still running in this session; your prompt is queued behind it.")
+    try:
+        await run.ended.wait()
+    except asyncio.CancelledError:
+        if not call.client.peer.closed:  # withdrawn with `$/cancel_request`; a disconnect only detaches
+            gateway.runs.cancel(run)
+        raise
+    await (attachments.viewer(params.session_id) or viewer).caught_up()
+    if run.record.stop_reason is None and run.error:
+        raise run.error
+    return {**run.response, "stopReason": run.record.stop_reason}
+
+
+@acp_method("session/cancel", changes=True)
+async def cancel_with_answer(attachments: Attachments, call: Call, params: acp.InSession) -> Json:
+    """ACP makes it a notification, and some clients give it an id."""
+    cancel(attachments, call, params)
+    return {}
+
+
+def cancel(attachments: Attachments, call: Call, params: acp.InSession) -> None:
+    call.check_may_stop(session := attachments.session(call, params.session_id))
+    call.gateway.runs.cancel_for(session, call.client)
+
+
+@acp_method(STEERING, changes=True)
+async def steer(attachments: Attachments, call: Call, params: acp.Prompt) -> Json:
+    """Handled here so that it is journalled, and so that any turn it starts is a run."""
+    run, _ = _new_run(attachments, call, params)
+    if await call.gateway.sending.steer(run):
+        return {"outcome": "injected"}
+    if dig(call.request.params, "_meta", "steering", "idleBehavior") == "promptRequired":
+        return {"outcome": "promptRequired", "reason": "noRunningTurn"}
+    call.gateway.runs.submit(run)
+    return {"outcome": "startedNewTurn"}
+
+
+async def _awake(attachments: Attachments, call: Call, session_id: str) -> tuple[Awake, AcpViewer]:
+    viewer = _attached(attachments, call, session_id)
+    return await call.gateway.runtimes.ensure(viewer.session), viewer
+
+
+@acp_method("session/set_mode", changes=True)
+async def set_mode(attachments: Attachments, call: Call, params: acp.SetMode) -> Any:
+    awake, viewer = await _awake(attachments, call, params.session_id)
+    return await call.gateway.options.set_mode(awake, acp.for_agent(call.request.params), viewer)
+
+
+@acp_method("session/set_config_option", changes=True)
+async def set_config_option(attachments: Attachments, call: Call, params: acp.SetConfigOption) -> Any:
+    awake, viewer = await _awake(attachments, call, params.session_id)
+    result = await call.gateway.options.set_config_option(awake, acp.for_agent(call.request.params), viewer)
+    return with_supported_options(result, call.client.capabilities)
+
+
+@acp_method("session/set_title", changes=True)
+async def set_title(attachments: Attachments, call: Call, params: acp.SetTitle) -> Json:
+    session = attachments.session(call, params.session_id)
+    call.gateway.options.set_title(session, params.title)
+    return {"title": session.record.title or ""}
+
+
+@acp_method("*", changes=True)
+async def pass_on(attachments: Attachments, call: Call, params: acp.Unknown) -> Any:
+    """Any other request: to the session's agent if it names one, else to the connection's."""
+    request = call.request
+    if request.method in _NOT_PASSED_ON:
+        raise MethodNotFound(request.method)
+    if params.session_id is None:
+        if call.client.capabilities is None:
+            raise MethodNotFound(request.method)
+        return await call.gateway.logins.forward(call.client, request.method, request.params, attachments.awake())
+    awake, viewer = await _awake(attachments, call, params.session_id)
+    result = await awake.runtime.request(request.method, acp.for_agent(request.params))
+    await viewer.caught_up()
+    return {**result, "sessionId": params.session_id} if dig(result, "sessionId") else result
+
+
+def pass_on_notification(attachments: Attachments, call: Call, params: acp.Unknown) -> None:
+    """It wakes nobody: a sleeping agent has no use for it."""
+    targets = attachments.awake()
+    if params.session_id is not None:
+        awake = call.gateway.runtimes.cache.peek(attachments.session(call, params.session_id).key)
+        targets = [awake] if awake else []
+    for awake in targets:
+        awake.runtime.notify(call.request.method, call.request.params)

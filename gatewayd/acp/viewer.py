@@ -1,0 +1,90 @@
+"""An ACP client's attachment to a session, under the id that this client knows it by."""
+
+import asyncio
+from typing import Any
+
+from gatewayd.acp.capabilities import supported_entries
+from gatewayd.acp.replay import history
+from gatewayd.client.options import POSITION
+from gatewayd.codec import Json, dig, encode
+from gatewayd.control.client import Client
+from gatewayd.control.entries import notice_entry, update_entry
+from gatewayd.control.feed import Viewer
+from gatewayd.control.logins import with_request_id
+from gatewayd.control.session import Session
+from gatewayd.errors import Disconnected
+from gatewayd.rpc.peer import notification
+from gatewayd.store.journal import Batch
+
+_MAX_WAITING_NOTIFICATIONS = 256
+
+
+class AcpViewer(Viewer):
+    def __init__(self, session: Session, client: Client, session_id: str, position: int) -> None:
+        super().__init__(session.feed, client, position)
+        self.session = session
+        self.session_id = session_id
+        self._prefix = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":%b,"update":' % encode(
+            session_id
+        )
+
+    @property
+    def answers_requests(self) -> bool:
+        return self.client.role == "operator"
+
+    def render(self, batch: Batch) -> list[bytes]:
+        return self._wrapped(
+            supported_entries(batch.entries, self.client.capabilities) if batch.mixed else batch.entries
+        )
+
+    def send(self, messages: list[bytes]) -> None:
+        if self.client.wants_positions:
+            messages.append(notification(POSITION, {"sessionId": self.session_id, "seq": self.position}))
+        super().send(messages)
+
+    def start(self) -> None:
+        self.send([])
+        super().start()
+
+    def relay(self, method: str, params: Any) -> None:
+        # These are not journalled, so a client that is far behind misses some rather than growing our memory.
+        if self.answers_requests and len(self._waiting) < _MAX_WAITING_NOTIFICATIONS:
+            self.in_order(lambda: self.client.peer.notify(method, self._addressed(params)))
+
+    async def ask(self, method: str, params: Json) -> Any:
+        if not self.attached:
+            raise Disconnected
+        asking = self._tasks.spawn(self.client.peer.request(method, self._addressed(params)))
+        try:
+            await asyncio.wait([asking])
+        finally:
+            asking.cancel()
+        if asking.cancelled():
+            raise Disconnected
+        return asking.result()
+
+    async def replay(self, closing_entries: list[bytes]) -> None:
+        """Send the history up to this viewer's position. Call it before `start`."""
+        async for entries in history(self.feed, self.position, self.client.capabilities):
+            await self._channel.drained()
+            if not self.attached:
+                return
+            self.send(self._wrapped(entries))
+        self.send(self._wrapped(supported_entries(closing_entries, self.client.capabilities)))
+
+    def tell(self, reason: str, text: str) -> None:
+        """Something that only this client needs to know, and only now."""
+        if dig(self.client.capabilities, "session", "notices") is None:
+            entry = notice_entry(reason, text, self.feed.head)
+        else:
+            entry = update_entry("notice", severity="info", title=text, _meta={"gatewayd": {"notice": reason}})
+        self.in_order(lambda: self.send(self._wrapped([entry])))
+
+    def _wrapped(self, entries: list[bytes]) -> list[bytes]:
+        prefix = self._prefix
+        return [prefix + entry + b"}}" for entry in entries]
+
+    def _addressed(self, params: Any) -> Any:
+        if isinstance(params, dict) and "sessionId" in params:
+            return {**params, "sessionId": self.session_id}
+        return with_request_id(params, self.client)

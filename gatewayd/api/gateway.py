@@ -1,0 +1,213 @@
+"""Methods about the daemon itself, its agents and its leases."""
+
+import asyncio
+import os
+from typing import Annotated
+
+from msgspec import Meta
+
+from gatewayd import __version__
+from gatewayd.api.call import Call
+from gatewayd.api.table import Empty, Params, method
+from gatewayd.codec import Json, Model
+from gatewayd.config import Permissions
+from gatewayd.control.agents import command_agent_id
+from gatewayd.control.client import ClientRole, SessionChoice
+from gatewayd.control.names import clean_name
+from gatewayd.errors import InvalidParams, Refused
+from gatewayd.store.records import Command
+
+_DRAIN_POLL_SECONDS = 0.05
+
+
+class HelloParams(Params, kw_only=True, forbid_unknown_fields=False):  # a newer bridge may say more
+    env: dict[str, str] | None = None
+    cwd: str | None = None
+    agent_id: str | None = None
+    command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    session_key: str | None = None
+    session_label: str | None = None
+    require_existing: bool = False
+    reset_session: bool = False
+    positions: Annotated[bool, Meta(description="Follow ACP updates with `_gatewayd/position`.")] = False
+    first_request_id: Annotated[int, Meta(ge=0, description="Number the gateway's requests from here.")] = 0
+
+
+class Hello(Model):
+    version: str
+    role: ClientRole
+    config: str
+    started_by_client: bool
+
+
+@method("gateway.hello", changes=False, for_agents=True)
+async def hello(call: Call, params: HelloParams) -> Hello:
+    """Say what this connection's sessions default to. Only a local operator's `env`, `cwd` and `command` count."""
+    gateway, client = call.gateway, call.client
+    trusted = client.local and client.role == "operator"
+    if params.command and not trusted:
+        raise Refused("forbidden", "`-- COMMAND` is accepted only on the local socket, from outside any agent.")
+    words = [*(params.command or ()), *(params.env or ()), *(params.env or {}).values()]
+    if any("\0" in word for word in words) or any("=" in name or not name for name in params.env or ()):
+        raise InvalidParams("invalid_params", "`command` and `env` cannot hold NUL, nor a variable's name `=`.")
+    if params.agent_id is not None:
+        client.agent_id = clean_name(params.agent_id, "agent id")
+    if trusted:
+        client.env, client.cwd = params.env and gateway.contexts.shared(params.env), params.cwd
+    if params.command:
+        client.command = Command(argv=params.command, cwd=params.cwd or "/")
+        client.agent_id = client.agent_id or command_agent_id(client.command)
+    client.defaults = SessionChoice(
+        params.session_key, params.session_label, params.require_existing, params.reset_session
+    )
+    client.wants_positions = params.positions
+    client.peer.next_request_id = max(client.peer.next_request_id, params.first_request_id)
+    return Hello(__version__, client.role, gateway.paths.config, gateway.started_by_client)
+
+
+@method("gateway.mcp", changes=False, for_agents=True)
+async def mcp(call: Call, params: Params) -> Empty:
+    """From now on this connection speaks MCP, and its tools act for the requester."""
+    call.client.speaks_mcp = True
+    call.client.own_session_key = call.requester.key if call.requester else None
+    call.client.peer.cancel_method = "notifications/cancelled"
+    return Empty()
+
+
+class GatewayStatus(Model, kw_only=True):
+    gateway_instance_id: str
+    pid: int
+    version: str
+    listen: str | None
+    url: str | None
+    state_dir: str
+    config: str
+    started_at: int
+    stopping: bool
+    role: ClientRole
+    connections: int
+    sessions: int
+    runtimes: int
+    spares: int
+    max_runtimes: int
+    active_runs: int
+    queued_runs: int
+    pending_approvals: int
+    tasks: int
+
+
+@method("gateway.status", changes=False)
+async def status(call: Call, params: Params) -> GatewayStatus:
+    """The daemon at a glance. `role` is the caller's."""
+    gateway = call.gateway
+    return GatewayStatus(
+        gateway_instance_id=gateway.store.gateway_instance_id,
+        pid=os.getpid(),
+        version=__version__,
+        listen=gateway.listen,
+        url=gateway.web_url and f"{gateway.web_url.replace('http', 'ws', 1)}/acp",
+        state_dir=gateway.paths.state_dir,
+        config=gateway.paths.config,
+        started_at=gateway.started_at,
+        stopping=not gateway.runs.accepting,
+        role=call.client.role,
+        connections=len(gateway.clients),
+        sessions=gateway.store.sessions.count(),
+        runtimes=len(gateway.runtimes.cache),
+        spares=len(gateway.spares),
+        max_runtimes=gateway.settings.current.runtime.max_runtimes,
+        active_runs=len(gateway.runs.active),
+        queued_runs=gateway.runs.queued(),
+        pending_approvals=len(gateway.approvals.pending()),
+        tasks=len(asyncio.all_tasks()),
+    )
+
+
+class StopParams(Params, kw_only=True):
+    drain: Annotated[bool, Meta(description="Let running turns finish first, and take no new ones.")] = False
+
+
+@method("gateway.stop", changes=True)
+async def stop(call: Call, params: StopParams) -> Empty:
+    """Stop the daemon. It answers at once, and closes the connection when its agents' processes are gone."""
+    gateway = call.gateway
+
+    async def stop_when_drained() -> None:
+        while params.drain and gateway.runs.active:
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
+        gateway.stop_requested.set()
+
+    gateway.runs.accepting = False
+    gateway.tasks.spawn(stop_when_drained())
+    return Empty()
+
+
+class LeasesParams(Params, kw_only=True):
+    limit: Annotated[int, Meta(ge=0, le=10_000, description="How many settled leases to add.")] = 100
+
+
+class Leases(Model):
+    leases: list[Json]
+
+
+@method("leases.list", changes=False)
+async def list_leases(call: Call, params: LeasesParams) -> Leases:
+    """Every open lease with its processes, then the most recently settled."""
+    leases = await call.gateway.backend.leases(params.limit)
+    return Leases([lease for lease in leases if call.requester is None or call.find(lease["sessionKey"])])
+
+
+class Agent(Model, kw_only=True):
+    id: str
+    program: str
+    path: str | None  # None: not installed
+    available: bool
+    default: bool
+    configured: bool
+    permissions: Permissions
+    sandboxed: bool
+    warm: bool
+
+
+class AgentList(Model):
+    agents: list[Agent]
+
+
+@method("agents.list", changes=False, for_agents=True)
+async def list_agents(call: Call, params: Params) -> AgentList:
+    """The configured and the well-known agents, and where the caller's PATH finds each."""
+    gateway, agents = call.gateway, call.gateway.agents
+    env = gateway.contexts.of(call.requester).env if call.requester else call.client.env
+    default = agents.choose(None, env)
+
+    def describe(agent_id: str) -> Agent:
+        config, path = agents.config(agent_id), agents.locate(agent_id, env)
+        return Agent(
+            id=agent_id,
+            program=agents.command(agent_id)[0],
+            path=path,
+            available=path is not None,
+            default=agent_id == default,
+            configured=agent_id in gateway.settings.current.agents,
+            permissions=config.permissions,
+            sandboxed=config.sandboxed,
+            warm=config.warm,
+        )
+
+    return AgentList(list(map(describe, agents.ids())))
+
+
+class LoginCommand(Model):
+    command: tuple[str, ...]
+    env: dict[str, str]
+
+
+@method("agents.loginCommand", changes=True)
+async def login_command(call: Call, params: Params) -> LoginCommand:
+    """How to run this connection's agent in a terminal, for a log-in. Local connections only."""
+    if not call.client.local:
+        raise Refused("forbidden", "A terminal log-in has to run on the gateway's own machine.")
+    agent_id, command = call.agent(None)
+    agents = call.gateway.agents
+    call.gateway.spares.drop(agent_id, "log-in")
+    return LoginCommand(command.argv if command else agents.command(agent_id), agents.config(agent_id).env)

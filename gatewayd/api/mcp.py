@@ -1,0 +1,192 @@
+"""The session tools that every agent gets over MCP. Each is a method of the table, cut down for a model to use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from gatewayd import __version__
+from gatewayd.api.discover import params_schema
+from gatewayd.api.table import METHODS, prepare
+from gatewayd.codec import Json, dig, encode
+from gatewayd.control.client import Client
+from gatewayd.control.gateway import Gateway
+from gatewayd.control.subagents import RESULT_CHARACTERS
+from gatewayd.control.transcript import ending_of
+from gatewayd.errors import GatewayError, InvalidParams, MethodNotFound
+from gatewayd.rpc.peer import Request
+
+PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_MAX_ITEMS = 50
+_MAX_WAIT_SECONDS = 50  # Codex gives up on a tool call after 60
+_HISTORY_CHARACTERS = 32_000
+_ROW_FIELDS = ("key", "label", "title", "agentId", "state", "parentSessionKey", "activeRunId")
+_ADVICE = {
+    "session_not_found": "Call sessions_list for the sessions that you can see.",
+    "run_not_found": "Call subagents with action `list` for your sub-agents' runs.",
+}
+
+
+def _only(value: Json, names: tuple[str, ...]) -> Json:
+    return {name: value[name] for name in names if value.get(name) is not None}
+
+
+def _brief_list(result: Json) -> Json:
+    return {**result, "sessions": [_only(row, _ROW_FIELDS) for row in result["sessions"]]}
+
+
+def _brief_status(result: Json) -> Json:
+    brief = _only(result, (*_ROW_FIELDS, "cwd", "queued", "pendingApprovals", "silentMs", "abortedLastRun"))
+    return brief | ({"lastError": result["lastError"][:2000]} if result["lastError"] else {})
+
+
+def _brief_history(result: Json) -> Json:
+    share = _HISTORY_CHARACTERS // max(len(result["messages"]), 2)
+    messages = [
+        {**_only(each, ("role", "kind")), "text": ending_of(each["text"], share)} for each in result["messages"]
+    ]
+    return {"messages": messages, **_only(result, ("nextCursor",))}
+
+
+def _brief_outcome(result: Json) -> Json:
+    brief = {**_only(result, ("runId", "key", "status")), "text": ending_of(result["text"], RESULT_CHARACTERS)}
+    if result["status"] in ("queued", "running"):
+        brief["note"] = "It has not ended. Wait again, or end your turn: a sub-agent's result then comes as a message."
+    return brief | ({"error": str(result["error"].get("message"))[:2000]} if "error" in result else {})
+
+
+@dataclass(frozen=True)
+class _Action:
+    method: str
+    arguments: tuple[str, ...]
+    shorten: Callable[[Json], Json] = dict
+    preset: Json = field(default_factory=dict)
+    ceilings: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Tool:
+    description: str
+    actions: dict[str | None, _Action]  # None: the tool takes no `action`
+
+
+def _paged(method: str, arguments: tuple[str, ...], shorten: Callable[[Json], Json] = dict) -> _Action:
+    return _Action(method, (*arguments, "limit", "cursor"), shorten, {"limit": 20}, {"limit": _MAX_ITEMS})
+
+
+TOOLS = {
+    "sessions_list": _Tool(
+        "List the sessions that you can see, such as your own and your sub-agents', most recently active first.",
+        {None: _paged("sessions.list", ("agentId", "state", "search"), _brief_list)},
+    ),
+    "sessions_history": _Tool(
+        "Read a session's newest messages, oldest first. Long ones are cut; a smaller limit leaves more of each.",
+        {None: _paged("sessions.get", ("key",), _brief_history)},
+    ),
+    "sessions_send": _Tool(
+        "Send a message to a session. Returns a runId at once; get the reply with subagents, action `wait`.",
+        {None: _Action("sessions.send", ("key", "message", "mode", "timeoutSeconds"))},
+    ),
+    "sessions_spawn": _Tool(
+        "Start a sub-agent, which may be another coding agent, on a task. Returns at once. Get its result with "
+        "subagents, action `wait`, or end your turn and the result comes as a message.",
+        {None: _Action("sessions.spawn", ("task", "agentId", "label", "cwd", "timeoutSeconds"))},
+    ),
+    "session_status": _Tool(
+        "Whether a session is running, idle or failed, and what it waits for. Your own if no key is given.",
+        {None: _Action("sessions.status", ("key",), _brief_status)},
+    ),
+    "subagents": _Tool(
+        "Manage your sub-agents. `list` them; `wait` (runId) for a result; `steer` (key, message) one that is "
+        "working; `kill` (key) one, with all that it started.",
+        {
+            "list": _paged("subagents.list", ()),
+            "wait": _Action(
+                "sessions.wait", ("runId", "timeoutSeconds"), _brief_outcome, {}, {"timeoutSeconds": _MAX_WAIT_SECONDS}
+            ),
+            "steer": _Action("sessions.send", ("key", "message"), preset={"mode": "steer"}),
+            "kill": _Action("sessions.kill", ("key", "runId")),
+        },
+    ),
+}
+
+
+def _describe(name: str, tool: _Tool) -> Json:
+    properties: Json = {} if None in tool.actions else {"action": {"type": "string", "enum": list(tool.actions)}}
+    required = list(properties)
+    for action_name, action in tool.actions.items():
+        schema = params_schema(METHODS[action.method])
+        for argument in action.arguments:
+            properties.setdefault(argument, _plain(schema["properties"][argument], action.ceilings.get(argument)))
+        required += schema["required"] if action_name is None else []
+    return {
+        "name": name,
+        "description": tool.description,
+        "inputSchema": {"type": "object", "properties": properties, "required": required},
+        "annotations": {"readOnlyHint": not any(METHODS[action.method].changes for action in tool.actions.values())},
+    }
+
+
+def _plain(schema: Json, ceiling: float | None) -> Json:
+    """Model APIs each accept a different part of JSON Schema, and all accept this much."""
+    schema = schema.get("anyOf", [schema])[0]
+    return {
+        "type": "string",
+        **_only(schema, ("type", "enum", "description")),
+        **({"maximum": ceiling} if ceiling else {}),
+    }
+
+
+async def answer_mcp(gateway: Gateway, client: Client, request: Request) -> Json:
+    """`server/discover` is unknown here, which tells a newer client to fall back to `initialize`."""
+    match request.method:
+        case "initialize":
+            asked = dig(request.params, "protocolVersion")
+            return {
+                "protocolVersion": asked if asked in PROTOCOL_VERSIONS else PROTOCOL_VERSIONS[0],
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "gatewayd", "version": __version__},
+            }
+        case "ping":
+            return {}
+        case "tools/list":
+            return {"tools": [_describe(name, tool) for name, tool in TOOLS.items()]}
+        case "tools/call":
+            return await _call_tool(gateway, client, request)
+    raise MethodNotFound(request.method)
+
+
+async def _call_tool(gateway: Gateway, client: Client, request: Request) -> Json:
+    name, arguments = dig(request.params, "name"), dig(request.params, "arguments") or {}
+    if not isinstance(name, str) or name not in TOOLS or not isinstance(arguments, dict):
+        raise InvalidParams(
+            "unknown_tool", f"Give `arguments` as an object, and one of these tools: {', '.join(TOOLS)}."
+        )
+    try:
+        action, params = _choose(TOOLS[name], arguments)
+        entry = METHODS[action.method]
+        inner = Request(request.id, entry.name, {**params, "requesterSessionKey": client.own_session_key})
+        result = await entry.handler(*prepare(entry, gateway, client, inner))
+        text, failed = encode(action.shorten(msgspec.to_builtins(result))).decode(), False
+    except GatewayError as error:  # as a result, so that the model reads it
+        text, failed = f"{error.message[:2000]} {_ADVICE.get(error.reason, '')}".strip(), True
+    return {"content": [{"type": "text", "text": text}], "isError": failed}
+
+
+def _choose(tool: _Tool, arguments: dict[str, Any]) -> tuple[_Action, Json]:
+    action = tool.actions.get(None) or tool.actions.get(str(arguments.get("action")))
+    if action is None:
+        raise InvalidParams("invalid_params", f"`action` must be one of: {', '.join(map(str, tool.actions))}.")
+    known = {"action", *(name for each in tool.actions.values() for name in each.arguments)}
+    if unknown := arguments.keys() - known:
+        takes = ", ".join(action.arguments)
+        raise InvalidParams("invalid_params", f"There is no argument {min(unknown)[:100]!r}; this takes {takes}.")
+    # Models fill in arguments that they do not need with null or "".
+    params = action.preset | {
+        name: arguments[name] for name in action.arguments if arguments.get(name) not in (None, "")
+    }
+    for name, ceiling in action.ceilings.items():
+        if isinstance(params.get(name), int | float):
+            params[name] = min(params[name], ceiling)
+    return action, params

@@ -1,0 +1,96 @@
+"""Methods that spawn, list and kill sub-agents."""
+
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from gatewayd.api.call import Call
+from gatewayd.api.rows import visible_page
+from gatewayd.api.table import Cursor, KeyParams, Params, Text, TimeLimit, method
+from gatewayd.codec import Model
+from gatewayd.store.records import SessionMode, SubagentRecord
+from gatewayd.store.sessions import Query
+
+
+class SpawnParams(Params, kw_only=True):
+    task: Annotated[Text, Meta(description="The whole task: the sub-agent sees nothing of this conversation.")]
+    agent_id: Annotated[str, Meta(description="Such as claude or codex; the parent's by default.")] | None = None
+    label: Annotated[str, Meta(description="A short, unique name.")] | None = None
+    cwd: Annotated[str, Meta(description="An absolute path within the parent's directories.")] | None = None
+    mode: SessionMode = "persistent"
+    timeout_seconds: TimeLimit | None = None
+
+
+class Spawned(Model):
+    child_session_key: str
+    run_id: str
+
+
+@method("sessions.spawn", changes=True, for_agents=True)
+async def spawn(call: Call, params: SpawnParams) -> Spawned:
+    """Start a sub-agent of the requester on a task, and return at once."""
+    gateway, parent = call.gateway, call.required_requester()
+    agent_id = params.agent_id or parent.record.owner.agent_id
+    if agent_id != parent.record.owner.agent_id:
+        gateway.agents.command(agent_id)
+        if call.client.role == "agent":
+            gateway.subagents.check_spawn(parent, params.cwd)  # do not ask a person about what would be refused
+            await gateway.subagents.ask_person(parent, f"Spawn a {agent_id} sub-agent", params.task)
+    if gateway.contexts.of(parent).env is None:
+        gateway.contexts.adopt(parent, call.client)
+    run = gateway.subagents.spawn(
+        parent,
+        params.task,
+        agent_id,
+        cwd=params.cwd,
+        label=params.label,
+        mode=params.mode,
+        timeout_seconds=params.timeout_seconds,
+    )
+    return Spawned(run.session.key, run.id)
+
+
+class ListParams(Params, kw_only=True):
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    cursor: Cursor | None = None
+
+
+class Subagent(SubagentRecord, kw_only=True):
+    agent_id: str
+    label: str | None
+    title: str | None
+
+
+class SubagentPage(Model, omit_defaults=True):
+    subagents: list[Subagent]
+    next_cursor: str | None = None
+
+
+@method("subagents.list", changes=False, for_agents=True)
+async def list_subagents(call: Call, params: ListParams) -> SubagentPage:
+    """The requester's own sub-agents, each with the last run that it was given."""
+    records, cursor = visible_page(call, Query(spawned_by=call.required_requester().key), params.cursor, params.limit)
+    subagents = [
+        Subagent(**asdict(entry), agent_id=record.owner.agent_id, label=record.label, title=record.title)
+        for record in records
+        if (child := call.find(record.key)) and (entry := call.gateway.store.subagents.get(child.row_id))
+    ]
+    return SubagentPage(subagents, cursor)
+
+
+class KillParams(KeyParams, kw_only=True):
+    run_id: Annotated[str, Meta(description="Kill only if this run has not ended.")] | None = None
+
+
+class Killed(Model):
+    killed: list[str]
+
+
+@method("sessions.kill", changes=True, for_agents=True)
+async def kill(call: Call, params: KillParams) -> Killed:
+    """Stop a session and all its descendants, and return once their processes are gone."""
+    call.check_may_stop(session := call.session(params.key))
+    if params.run_id is not None and all(run.id != params.run_id for run in session.runs):
+        return Killed([])
+    return Killed(await call.gateway.endings.kill(session))

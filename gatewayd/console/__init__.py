@@ -1,0 +1,1 @@
+"""The web console: static files, and a plain client of the public methods."""

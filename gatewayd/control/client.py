@@ -1,0 +1,61 @@
+"""Who is on the other end of a connection, and what they bring to the sessions they use."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gatewayd.backend import Runtime
+from gatewayd.codec import Json
+from gatewayd.rpc.peer import Peer, RequestId
+from gatewayd.store.records import Command
+from gatewayd.store.tokens import Token
+
+ClientRole = Literal["operator", "viewer", "agent"]
+
+
+@dataclass(eq=False)
+class Login:
+    """A connection's `authenticate`. It may hold a key, so it stays in memory."""
+
+    params: Json | None = None  # of the request that worked
+    runtime: Runtime | None = None  # the process it ran on, which the next session uses
+
+
+@dataclass
+class SessionChoice:
+    """Which session a `session/new` means: from its `_meta`, or from the bridge's flags."""
+
+    key: str | None = None
+    label: str | None = None
+    require_existing: bool | None = None
+    reset: bool | None = None
+
+
+@dataclass(eq=False)
+class Client:
+    peer: Peer
+    role: ClientRole
+    local: bool = False
+    token: Token | None = None
+    own_session_key: str | None = None  # the session in whose process tree it runs, or that its MCP tools act for
+
+    # From `gateway.hello`, or the WebSocket's query.
+    env: Mapping[str, str] | None = None
+    cwd: str | None = None
+    agent_id: str | None = None
+    command: Command | None = None
+    defaults: SessionChoice = field(default_factory=SessionChoice)
+    wants_positions: bool = False
+    speaks_mcp: bool = False
+
+    capabilities: Json | None = None  # None until ACP's `initialize`
+    login: Login = field(default_factory=Login)
+    last_request_id: RequestId = None  # of the last request that went on to an agent
+    subscriptions: dict[str | None, Callable[[], None]] = field(default_factory=dict)  # key -> how to end it
+
+    @property
+    def capabilities_for_agent(self) -> Json:
+        """No terminal, so that commands run inside the leased tree and outlive the editor. No ACP `subagents`,
+        whose sessions would have no journal. A remote client's files are not the agent's."""
+        withheld = ("terminal", "subagents") if self.local else ("terminal", "subagents", "fs")
+        return {name: value for name, value in (self.capabilities or {}).items() if name not in withheld}

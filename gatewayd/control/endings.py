@@ -1,0 +1,132 @@
+"""Close, kill, reset and delete. Each decides everything before its first await, then waits for the processes."""
+
+import asyncio
+from dataclasses import dataclass
+
+import structlog
+from msgspec.structs import replace
+
+from gatewayd.control.contexts import Contexts
+from gatewayd.control.policy import Policy
+from gatewayd.control.runs import Runs
+from gatewayd.control.runtimes import Runtimes
+from gatewayd.control.session import Session
+from gatewayd.control.sessions import Sessions
+from gatewayd.control.subagents import Subagents
+from gatewayd.store.records import Identity
+from gatewayd.store.store import Store
+from gatewayd.tasks import Tasks, now_ms, outcome_of
+
+_RETENTION_STEP = 500
+
+log = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class Endings:
+    store: Store
+    sessions: Sessions
+    runs: Runs
+    runtimes: Runtimes
+    subagents: Subagents
+    contexts: Contexts
+    policy: Policy
+    tasks: Tasks
+
+    async def close(self, session: Session, reason: str, *, discard_persistent_state: bool = False) -> None:
+        """Cancel its runs and free its runtime. The history stays, and the next prompt wakes it."""
+        record = session.record
+        record.closed = True
+        self.runs.abort(session, "cancelled")
+        closing = self.runtimes.close(session, reason, discard=discard_persistent_state)
+        if record.acp.state == "error":
+            record.acp.state = "idle"
+        if discard_persistent_state:
+            record.acp.identity, record.context_from = Identity(), None
+            record.needs_recap = record.must_resume = False
+            session.feed.notice("reset", "The session was reset: the agent does not know what came before this.")
+        self.sessions.save(session)
+        await outcome_of(closing)
+
+    async def reset(self, session: Session) -> None:
+        await self.close(session, "reset", discard_persistent_state=True)
+
+    async def kill(self, root: Session) -> list[str]:
+        """Stop the session and every descendant, and return their keys."""
+        return await self._kill(self.sessions.tree(root))
+
+    async def delete(self, session: Session) -> None:
+        await self.tasks.complete(self._delete_and_erase([session]))
+
+    def abandon(self, session: Session) -> None:
+        """Delete a session that never opened, at once, so that a retry finds its key free."""
+        if not session.deleted:
+            session.deleted = True
+            self.runtimes.close(session, "open-failed", discard=True)
+            self._delete_row(session)
+
+    async def apply_retention(self, seconds: float) -> None:
+        self.sessions.flush()
+        keys = self.store.sessions.keys_inactive_since(now_ms() - int(seconds * 1000), _RETENTION_STEP)
+        old = [session for key in keys if (session := self.sessions.get(key))]
+        await self._delete_and_erase(old, only_unused=True)
+
+    async def _kill(self, sessions: list[Session]) -> list[str]:
+        closing = []
+        for session in sessions:
+            session.record.closed = True
+            self.runs.abort(session, "killed")
+            session.record.aborted_last_run = True
+            closing.append(self.runtimes.close(session, "killed"))
+        with self.store.database:
+            for session in sessions:
+                self.subagents.mark_terminated(session)
+                self.sessions.save(session)
+        await asyncio.gather(*map(outcome_of, closing))
+        return [session.key for session in sessions]
+
+    async def _delete_and_erase(self, sessions: list[Session], *, only_unused: bool = False) -> None:
+        for session in sessions:
+            tree = self.sessions.tree(session)
+            if session.deleted or (only_unused and any(map(self._in_use, tree))):
+                continue
+            session.deleted = True
+            try:
+                await self._kill([each for each in tree if each is session or each.runs])
+                self._delete_row(session)
+            except BaseException:
+                session.deleted = False
+                raise
+        await self.store.journal.erase_deleted()
+
+    def _in_use(self, session: Session) -> bool:
+        return bool(session.runs or session.feed.viewers or self.runtimes.has_process(session))
+
+    def _delete_row(self, session: Session) -> None:
+        descendants = self.sessions.tree(session)
+        with self.store.database:
+            for descendant in descendants:
+                self._rehome(descendant, session)
+            self.store.sessions.delete(session.row_id)
+        for viewer in list(session.feed.viewers):
+            viewer.detach()
+        self.contexts.forget(session)
+        self.sessions.forget(session)
+        log.info("session.deleted", session=session.key)
+
+    def _rehome(self, session: Session, deleted: Session) -> None:
+        """Its history stays. The deleted key must go from it, or a new session with that key would own it."""
+        record, owner = session.record, session.record.owner
+        lineage = tuple(key for key in owner.lineage if key != deleted.key)
+        parent = lineage[-1] if lineage else None
+        if owner.parent_session_key == deleted.key:
+            record.permissions = record.permissions or self.policy.permissions(deleted)
+        record.owner = replace(
+            owner,
+            lineage=lineage,
+            owner_session_key=parent or session.key,
+            spawned_by=parent,
+            parent_session_key=parent,
+        )
+        self.store.sessions.index_trees(session.row_id, record)
+        self.sessions.save(session)

@@ -1,0 +1,55 @@
+"""Checks on the names and paths that clients give."""
+
+import os
+import unicodedata
+
+from gatewayd.errors import InvalidParams, NotFound
+
+MAX_NAME_LENGTH = 256
+MAX_TITLE_LENGTH = 200
+
+_NOT_TEXT = ("Cc", "Cs", "Zl", "Zp")
+
+
+def clean_name(name: str, what: str) -> str:
+    name = name.strip()
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not (name.isprintable() or _is_text(name)):
+        message = f"A {what} must have 1 to {MAX_NAME_LENGTH} characters, and no control characters."
+        raise InvalidParams(f"invalid_{what.replace(' ', '_')}", message)
+    return name
+
+
+def clean_key(key: str) -> str:
+    return clean_name(key, "key").lower()
+
+
+def clean_title(title: str, length: int = MAX_TITLE_LENGTH) -> str | None:
+    """One short line. Titles come from prompts and agents, so they are tidied and never refused."""
+    line = " ".join("".join(c if _is_text(c) else " " for c in title.lstrip()[: 4 * length]).split())
+    return (line if len(line) <= length else f"{line[: length - 1]}…") or None
+
+
+def absolute_directory(path: str, what: str = "cwd") -> str:
+    if not os.path.isabs(path) or "\0" in path:
+        raise InvalidParams("relative_cwd", f"`{what}` must be an absolute path, not {path[:200]!r}.")
+    return path.rstrip(os.sep) or os.sep
+
+
+def existing_directory(path: str, what: str = "cwd") -> str:
+    if not os.path.isdir(path := absolute_directory(path, what)):
+        raise InvalidParams("cwd_missing", f"`{what}` {path[:200]!r} does not exist, or is not a directory.")
+    return path
+
+
+def is_within(path: str, directories: tuple[str, ...]) -> bool:
+    """With symlinks resolved."""
+    real = os.path.realpath(path)
+    return any(os.path.commonpath([real, root]) == root for root in map(os.path.realpath, directories))
+
+
+def no_such_session(what: str, name: str) -> NotFound:
+    return NotFound("session_not_found", f"There is no session with {what} {name[:MAX_NAME_LENGTH]!r}.")
+
+
+def _is_text(text: str) -> bool:
+    return all(unicodedata.category(character) not in _NOT_TEXT for character in text)

@@ -1,0 +1,56 @@
+"""A session while something is using it, and a run."""
+
+import asyncio
+import os
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from gatewayd.codec import Json
+from gatewayd.control.client import Client
+from gatewayd.control.feed import Feed, Viewer
+from gatewayd.errors import GatewayError
+from gatewayd.store.records import RunRecord, SessionRecord
+
+
+@dataclass(eq=False)
+class Session:
+    row_id: int
+    record: SessionRecord
+    feed: Feed
+    active: "Run | None" = None
+    queue: "deque[Run]" = field(default_factory=deque)
+    deleted: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.record.owner.session_key
+
+    @property
+    def runs(self) -> "list[Run]":
+        """Those that have not ended."""
+        return [self.active, *self.queue] if self.active else list(self.queue)
+
+
+@dataclass(eq=False)
+class Run:
+    """One prompt and the turn that answers it. It belongs to its session; `origin` only says who sent it."""
+
+    session: Session
+    record: RunRecord
+    origin: Client | None = None
+    viewer: Viewer | None = None  # the ACP attachment that is waiting for the response
+    urgent: bool = False  # goes before the rest of the queue
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    response: Json = field(default_factory=dict)
+    error: GatewayError | None = None
+    collectors: int = 0  # calls in which the session's parent is waiting for this result
+
+    @property
+    def id(self) -> str:
+        return self.record.run_id
+
+
+def new_run_id() -> str:
+    """Sorts by time, which keeps a queue's order over a restart and the table's writes in one place."""
+    return f"run-{time.time_ns() // 1000:014x}{os.urandom(4).hex()}"

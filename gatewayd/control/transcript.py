@@ -1,0 +1,174 @@
+"""The journal as whole messages. It is read from the newest end, so a page costs the same however long the history."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Literal
+
+from gatewayd.codec import Json, Model, dig, objects
+from gatewayd.control.entries import join_text, parse
+from gatewayd.control.feed import Feed
+from gatewayd.store.journal import Batch
+
+PAGE_BYTES = 4 * 1024 * 1024
+_SCAN_PIECES = 16  # how far `tail` looks: it does not yield to the event loop
+
+MessageKind = Literal["message", "thought", "tool_call", "plan", "notice"]
+_CHUNK_KINDS: dict[str, MessageKind] = {
+    "user_message_chunk": "message",
+    "agent_message_chunk": "message",
+    "agent_thought_chunk": "thought",
+}
+_PLAN_MARKS = {"completed": "x", "in_progress": "~"}
+
+
+class Message(Model, kw_only=True, omit_defaults=True):
+    seq: int
+    role: Literal["user", "assistant", "tool", "system"]
+    kind: MessageKind
+    text: str
+    at: int
+    message_id: str | None = None
+    tool_call: Json | None = None  # ACP's fields, with every update applied
+    entries: list[Json] | None = None  # of a plan
+    partial: bool = False  # too long for one page; the next page has the earlier part
+
+
+def _block_text(block: object) -> str:
+    if isinstance(text := dig(block, "text"), str):
+        return text
+    name = dig(block, "uri") or dig(block, "resource", "uri") or dig(block, "mimeType") or ""
+    return f"[{dig(block, 'type')} {str(name)[:500]}]"
+
+
+def _tool_text(call: Json) -> str:
+    lines = [f"{call.get('title') or call.get('toolCallId')} ({call.get('status') or 'pending'})"]
+    for item in objects(call.get("content")):
+        lines.append(
+            _block_text(item["content"]) if "content" in item else f"[{item.get('type')} {item.get('path', '')}]"
+        )
+    return "\n".join(lines)
+
+
+class Page:
+    """Collects messages backwards from `through`."""
+
+    def __init__(self, feed: Feed, after: int, through: int, limit: int, budget: int = PAGE_BYTES) -> None:
+        self.next_through: int | None = None  # where the next older page starts, if there is one
+        self._pieces = feed.journal.backward(feed.row_id, after, through)
+        self._limit = limit
+        self._budget = budget
+        self._size = 0
+        self._messages: list[Message] = []
+        self._tool_calls: dict[str, Message] = {}
+        self._open: Message | None = None  # the text message that the next older chunk may belong to
+        self._parts: list[str] = []
+
+    async def read(self) -> list[Message]:
+        for _ in self._steps():
+            await asyncio.sleep(0)
+        return self._finished()
+
+    def tail(self) -> list[Message]:
+        for _ in zip(range(_SCAN_PIECES), self._steps(), strict=False):
+            pass
+        return self._finished()
+
+    def _steps(self) -> Iterator[None]:
+        for batches in self._pieces:
+            for batch in batches:
+                last = batch.last_seq
+                for index, entry in reversed(join_text(batch.entries)):
+                    if not self._add(batch, batch.first_seq + index, entry):
+                        self.next_through = last
+                        return
+                    last = batch.first_seq + index - 1
+            if batches and batches[-1].first_seq > 1:
+                yield
+
+    def _add(self, batch: Batch, seq: int, entry: bytes) -> bool:
+        """False if the page is full."""
+        update = parse(entry)
+        kind = str(update.pop("sessionUpdate", ""))
+        if kind in _CHUNK_KINDS:
+            return self._add_chunk(batch, seq, kind, update)
+        if kind in ("tool_call", "tool_call_update"):
+            return self._add_tool_call(batch, seq, update, len(entry), is_start=kind == "tool_call")
+        if kind in ("plan", "plan_update"):
+            steps = objects(update.get("entries") or dig(update, "plan", "entries"))
+            lines = (f"- [{_PLAN_MARKS.get(str(step.get('status')), ' ')}] {step.get('content')}" for step in steps)
+            text = "\n".join(lines) or str(dig(update, "plan", "content") or "")
+            plan = Message(seq=seq, role="assistant", kind="plan", text=text, at=batch.at, entries=steps)
+            return self._begin(plan, len(entry))
+        if batch.role == "end":
+            self._close_text()
+        return True
+
+    def _add_chunk(self, batch: Batch, seq: int, kind: str, update: Json) -> bool:
+        text, message_id = _block_text(update.get("content")), update.get("messageId")
+        chunk = Message(seq=seq, role="assistant", kind=_CHUNK_KINDS[kind], text="", at=batch.at)
+        chunk.message_id = message_id if isinstance(message_id, str) else None
+        if batch.role == "system":
+            chunk.role, chunk.kind, text = "system", "notice", text.strip().removeprefix("[gatewayd] ")
+        elif kind == "user_message_chunk":
+            chunk.role = "user"
+        message = self._open
+        if message and (message.role, message.kind, message.message_id) == (chunk.role, chunk.kind, chunk.message_id):
+            if self._size >= 2 * self._budget:
+                message.partial = True
+                return False
+            message.seq, message.at = seq, batch.at
+            self._parts.append(f"{text}\n" if batch.role == "user" else text)
+            self._size += len(text)
+        elif self._begin(chunk, len(text)):
+            self._open, self._parts = chunk, [text]
+        else:
+            return False
+        return True
+
+    def _add_tool_call(self, batch: Batch, seq: int, update: Json, size: int, *, is_start: bool) -> bool:
+        call_id = str(update.get("toolCallId"))
+        fields = {name: value for name, value in update.items() if value is not None}
+        message = self._tool_calls.get(call_id)
+        if message is None:
+            message = Message(seq=seq, role="tool", kind="tool_call", text="", at=batch.at, tool_call=fields)
+            if not self._begin(message, size):
+                return False
+        else:
+            known = message.tool_call or {}
+            self._size += size if fields.keys() - known.keys() else 0
+            message.seq, message.at, message.tool_call = seq, batch.at, fields | known
+            self._close_text()
+        self._tool_calls[call_id] = message
+        if is_start:  # agents reuse ids from turn to turn
+            del self._tool_calls[call_id]
+        return True
+
+    def _begin(self, message: Message, size: int) -> bool:
+        if self._messages and (len(self._messages) >= self._limit or self._size + size > self._budget):
+            return False
+        self._close_text()
+        self._messages.append(message)
+        self._size += size + 100
+        return True
+
+    def _close_text(self) -> None:
+        if self._open:
+            # Through UTF-16, so that an emoji that a JavaScript agent cut in two is whole again.
+            text = "".join(reversed(self._parts))
+            self._open.text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            self._open, self._parts = None, []
+
+    def _finished(self) -> list[Message]:
+        self._close_text()
+        for message in self._messages:
+            if message.tool_call is not None:
+                message.text = _tool_text(message.tool_call)
+        return sorted(self._messages, key=lambda message: message.seq)
+
+
+def answer_text(messages: list[Message]) -> str:
+    return "".join(message.text for message in messages if (message.role, message.kind) == ("assistant", "message"))
+
+
+def ending_of(text: str, length: int) -> str:
+    return text if len(text) <= length else f"[… earlier text left out]{text[-length:]}"

@@ -1,0 +1,1 @@
+"""The running service: start-up, connections, HTTP routes, logs and shutdown."""

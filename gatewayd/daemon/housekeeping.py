@@ -1,0 +1,71 @@
+"""What the daemon does on a timer."""
+
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from gatewayd.control.gateway import Gateway
+from gatewayd.tasks import explain
+
+_TICK_SECONDS = 0.5
+_TIDY_SECONDS = 60
+
+
+class Housekeeping:
+    def __init__(self, gateway: Gateway) -> None:
+        self.store_is_well = True
+        self._gateway = gateway
+        self._lateness: deque[float] = deque([0], maxlen=int(60 / _TICK_SECONDS))
+
+    @property
+    def loop_lag(self) -> float:
+        return max(self._lateness)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._repeat, self._sync_store, lambda: _TICK_SECONDS)
+            group.start_soon(self._repeat, self._free_idle_processes, lambda: _TICK_SECONDS)
+            group.start_soon(self._repeat, self._tidy, self._tidy_seconds)
+            while True:
+                due = time.monotonic() + _TICK_SECONDS
+                await anyio.sleep(_TICK_SECONDS)
+                self._lateness.append(max(0, time.monotonic() - due))
+
+    async def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: Callable[[], float]) -> None:
+        while True:
+            try:
+                await chore()
+            except Exception as error:
+                explain(error)
+                await anyio.sleep(1)
+            await anyio.sleep(seconds())
+
+    async def _sync_store(self) -> None:
+        gateway = self._gateway
+        try:
+            await gateway.store.database.checkpoint()  # first: on a full disk, it is what lets the WAL be used again
+            gateway.runs.store_endings()
+            gateway.sessions.flush()
+        except Exception:
+            self.store_is_well = False
+            raise
+        self.store_is_well = True
+
+    async def _free_idle_processes(self) -> None:
+        self._gateway.spares.expire()
+        await self._gateway.eviction.evict_idle()
+
+    def _tidy_seconds(self) -> float:
+        return max(
+            _TICK_SECONDS, min(_TIDY_SECONDS, self._gateway.settings.current.sessions.retention or _TIDY_SECONDS)
+        )
+
+    async def _tidy(self) -> None:
+        gateway = self._gateway
+        gateway.tokens.disconnect_invalid()
+        await gateway.backend.maintain()
+        if retention := gateway.settings.current.sessions.retention:
+            await gateway.tasks.complete(gateway.endings.apply_retention(retention))
+        await gateway.store.journal.erase_deleted()

@@ -1,0 +1,71 @@
+"""The daemon as a Unix process: its lock, its limits, going into the background, and telling systemd."""
+
+import contextlib
+import fcntl
+import os
+import resource
+import socket
+import sys
+from collections.abc import Callable
+
+from gatewayd.errors import StartupError
+from gatewayd.paths import Paths, open_private
+
+_WANTED_DESCRIPTORS = 8192
+
+
+def take_lock(paths: Paths) -> None:
+    """Held until the process ends, however it ends."""
+    try:
+        paths.create_state_dir()
+        lock = open_private(paths.daemon_lock, os.O_RDWR)
+    except OSError as error:
+        message = f"The state directory {paths.state_dir} cannot be used: {error.strerror}."
+        raise StartupError("state_dir_unusable", message) from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        pid = os.read(lock, 32).decode(errors="replace").strip()
+        message = f"Another gatewayd (pid {pid}) is already running on {paths.state_dir}. `gatewayd stop` stops it."
+        raise StartupError("already_running", message) from None
+    os.ftruncate(lock, 0)
+    with contextlib.suppress(OSError):  # only for the message above, and the disk may be full
+        os.write(lock, f"{os.getpid()}\n".encode())
+
+
+def allow_more_descriptors() -> None:
+    """macOS starts with 256, which is fewer than `limits.connections`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_WANTED_DESCRIPTORS, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def fork_into_background() -> Callable[[], None]:
+    """The parent exits once the child calls the function returned here, or with the child's status if it fails."""
+    reader, writer = os.pipe()
+    if child := os.fork():
+        os.close(writer)
+        os._exit(0 if os.read(reader, 1) else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    os.close(reader)
+    os.setsid()
+    os.chdir("/")
+
+    def ready() -> None:
+        sys.stdout.flush()
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for descriptor in (0, 1, 2):
+            os.dup2(nowhere, descriptor)
+        os.close(nowhere)
+        with contextlib.suppress(BrokenPipeError):  # whoever started us may be gone
+            os.write(writer, b"!")
+        os.close(writer)
+
+    return ready
+
+
+def notify_systemd(state: str) -> None:
+    """sd_notify(3)."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(state.encode(), f"\0{address[1:]}" if address.startswith("@") else address)

@@ -1,0 +1,148 @@
+"""Everything on the TCP port: the WebSocket, the health and metrics endpoints, and the console's files."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from http import HTTPStatus
+from urllib.parse import parse_qs, urlsplit
+
+import structlog
+from websockets.datastructures import Headers
+from websockets.http11 import Request, Response
+
+from gatewayd.config import Address, WebConfig
+from gatewayd.console.files import SECURITY_HEADERS, console_file
+from gatewayd.control.gateway import Gateway
+from gatewayd.daemon.connections import Connections
+from gatewayd.daemon.housekeeping import Housekeeping
+from gatewayd.errors import StartupError
+from gatewayd.rpc.access import FailedLogins, bearer_token, host_is_ours, origin_is_ours
+from gatewayd.rpc.websocket import HANDSHAKE_SECONDS, WebSocketChannel
+from gatewayd.store.tokens import Token
+
+DEFAULT_ADDRESS = Address("127.0.0.1", 7437)
+
+log = structlog.get_logger()
+
+
+def _response(status: HTTPStatus, body: str | bytes, content_type: str = "text/plain; charset=utf-8") -> Response:
+    data = f"{body}\n".encode() if isinstance(body, str) else body
+    headers = Headers({"Content-Type": content_type, "Content-Length": str(len(data)), "Connection": "close"})
+    headers.update(SECURITY_HEADERS)
+    if status is HTTPStatus.UNAUTHORIZED:
+        headers["WWW-Authenticate"] = "Bearer"
+    return Response(status.value, status.phrase, headers, data)
+
+
+def _load_certificate(context: ssl.SSLContext, web: WebConfig) -> None:
+    try:
+        key = web.tls_key and os.path.expanduser(web.tls_key)
+        context.load_cert_chain(os.path.expanduser(web.tls_cert or ""), key, password="")
+    except OSError as error:
+        raise StartupError("bad_certificate", f"`web.tls_cert` or `web.tls_key` cannot be used: {error}") from None
+
+
+def _bind(address: Address, chosen: bool) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server(address, family=family, backlog=1024)
+    except OSError as error:
+        if not chosen and error.errno == errno.EADDRINUSE:
+            return _bind(address._replace(port=0), True)
+        message = f"gatewayd cannot listen on {address}: {error.strerror}. Choose another address with `listen`."
+        raise StartupError("listen_failed", message) from None
+
+
+class Web:
+    def __init__(self, gateway: Gateway, connections: Connections, housekeeping: Housekeeping) -> None:
+        self.ready = False
+        self._gateway = gateway
+        self._connections = connections
+        self._housekeeping = housekeeping
+        self._failed_logins = FailedLogins(gateway.clock)
+        self._tls: ssl.SSLContext | None = None
+        self._own_names: tuple[str, ...] = ()
+
+    async def listen(self, listen: str | None) -> asyncio.Server | None:
+        gateway, web = self._gateway, self._gateway.settings.current.web
+        address = DEFAULT_ADDRESS if listen is None else Address.parse(listen)
+        if address is None:
+            return None
+        if not (address.is_loopback or web.tls_cert or web.behind_tls_proxy):
+            message = (
+                f"Listening on {address} would send tokens over the network in the clear. Set `web.tls_cert` and "
+                "`web.tls_key`, or `web.behind_tls_proxy = true` if a proxy provides TLS."
+            )
+            raise StartupError("tls_required", message)
+        if web.tls_cert:
+            self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            _load_certificate(self._tls, web)
+        listener = _bind(address, chosen=listen is not None)
+        address = address._replace(port=listener.getsockname()[1])
+        self._own_names = (address.host,) if address.is_loopback else (address.host, socket.gethostname())
+        reachable = address._replace(host="localhost") if address.host in ("0.0.0.0", "::") else address
+        gateway.listen, gateway.web_url = str(address), f"http{'s' if self._tls else ''}://{reachable}"
+        return await asyncio.get_running_loop().create_server(
+            lambda: WebSocketChannel(self._route),
+            sock=listener,
+            ssl=self._tls,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if self._tls else None,
+        )
+
+    def reload_certificate(self, web: WebConfig) -> None:
+        if self._tls and web.tls_cert:
+            _load_certificate(ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), web)  # a failure spoils a context
+            _load_certificate(self._tls, web)
+
+    def _route(self, channel: WebSocketChannel, request: Request) -> Response:
+        web, headers = self._gateway.settings.current.web, request.headers
+        local_address = channel.writer.get_extra_info("sockname")[0]
+        if not host_is_ours(headers, (*self._own_names, local_address, *web.allowed_hosts)):
+            return _response(HTTPStatus.FORBIDDEN, "This Host is not the gateway's; see `web.allowed_hosts`.")
+        if not origin_is_ours(headers, web.allowed_origins):
+            return _response(HTTPStatus.FORBIDDEN, "This Origin is not allowed; see `web.allowed_origins`.")
+        if request.method != "GET":
+            return _response(HTTPStatus.METHOD_NOT_ALLOWED, "Only GET is served. ACP is a WebSocket at /acp.")
+        path = request.path.partition("?")[0]
+        if path == "/healthz":
+            return _response(HTTPStatus.OK, "ok")
+        ready = self.ready and self._gateway.runs.accepting and self._housekeeping.store_is_well
+        if path == "/readyz":
+            return (
+                _response(HTTPStatus.OK, "ready") if ready else _response(HTTPStatus.SERVICE_UNAVAILABLE, "not ready")
+            )
+        if path in ("/acp", "/metrics"):
+            return self._guarded(channel, request, path)
+        if file := console_file(path):
+            return _response(HTTPStatus.OK, *file)
+        return _response(HTTPStatus.NOT_FOUND, "There is nothing here. ACP is a WebSocket at /acp.")
+
+    def _guarded(self, channel: WebSocketChannel, request: Request, path: str) -> Response:
+        if not self.ready:
+            return _response(HTTPStatus.SERVICE_UNAVAILABLE, "gatewayd is starting or stopping.")
+        token = self._gateway.tokens.find(bearer_token(request.headers))
+        if token is None or (token.single_use and path != "/acp"):
+            return self._refuse_login(channel)
+        if path == "/acp":
+            return self._upgrade(channel, request, token)
+        from gatewayd.daemon.metrics import render_metrics  # 3 MB that most daemons never need
+
+        return _response(HTTPStatus.OK, *render_metrics(self._gateway, self._housekeeping))
+
+    def _refuse_login(self, channel: WebSocketChannel) -> Response:
+        # A right token still gets in: it cannot be guessed, and a lock-out would let anyone shut the owner out.
+        if not self._failed_logins.add(self._gateway.settings.current.limits.failed_logins_per_minute):
+            return _response(HTTPStatus.TOO_MANY_REQUESTS, "Too many failed log-ins; wait a minute.")
+        log.warning("login.failed", remote=(channel.writer.get_extra_info("peername") or ("",))[0])
+        return _response(HTTPStatus.UNAUTHORIZED, "Send a valid token as `Authorization: Bearer TOKEN`.")
+
+    def _upgrade(self, channel: WebSocketChannel, request: Request, token: Token) -> Response:
+        if refusal := self._connections.refusal():
+            return _response(HTTPStatus.SERVICE_UNAVAILABLE, refusal.message)
+        response = channel.upgrade(request)
+        if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+            agent_ids = parse_qs(urlsplit(request.path).query).get("agent", [])
+            self._connections.accept_remote(channel, token, agent_ids[0] if agent_ids else None)
+        return response

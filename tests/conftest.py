@@ -1,0 +1,46 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.daemon import Daemon
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+async def make_daemon():
+    """Daemons that are not started yet. Afterwards each is stopped, and must have left no process and no traceback."""
+    root = Path(tempfile.mkdtemp(prefix="gwd-")).resolve()  # pytest's own paths are too long for a socket address
+    daemons = []
+
+    def make():
+        daemons.append(Daemon(root / str(len(daemons))))
+        return daemons[-1]
+
+    yield make
+    failures = []
+    for daemon in daemons:
+        try:
+            await daemon.close()
+        except Exception as failure:
+            failures.append(failure)
+    shutil.rmtree(root)
+    if failures:
+        raise failures[0]
+
+
+@pytest.fixture
+def daemon(make_daemon):
+    """Call `await daemon.start(...)`."""
+    return make_daemon()
+
+
+@pytest.fixture
+async def client(daemon):
+    """On the socket of a daemon that was started with the default test config."""
+    await daemon.start()
+    return await daemon.connect()
