@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Put Node at .tools/node/bin/node, and the real agents and third-party clients in .tools/agents (about 1.4 GB).
+# Does nothing if they are there.
+set -euo pipefail
+
+packages=(
+    @agentclientprotocol/claude-agent-acp@0.117.1
+    @agentclientprotocol/codex-acp@2.14.1
+    @agentclientprotocol/sdk@2.14.0
+    @google/gemini-cli@0.72.0
+    acpx@0.19.1
+    opencode-ai@1.19.5
+    ws@8.23.4
+)
+tools="$(cd "$(dirname "$0")/../.." && pwd)/.tools"
+node="$tools/node/bin/node"
+stamp="$tools/agents/installed"
+
+is_recent() {
+    "$1" -e 'process.exit(parseInt(process.versions.node) >= 22 ? 0 : 1)' 2>/dev/null
+}
+
+if ! is_recent "$node"; then
+    rm -rf "$tools/node"
+    if is_recent node; then
+        mkdir -p "$tools/node/bin"
+        ln -s "$(node -p process.execPath)" "$node" # not a version manager's shim, which needs its environment
+    elif command -v micromamba >/dev/null; then
+        echo "Installing Node from conda-forge into $tools/node" >&2
+        micromamba create --yes --quiet --prefix "$tools/node" --override-channels --channel conda-forge 'nodejs>=22.13'
+    else
+        echo "The real agents need Node 22 or later. Put it on PATH, or install micromamba, and run this again." >&2
+        exit 1
+    fi
+fi
+
+if [[ ! -f $stamp || $(<"$stamp") != "${packages[*]}" ]]; then
+    echo "Installing the agents from npm into $tools/agents" >&2
+    PATH="$tools/node/bin:$PATH" npm install --prefix "$tools/agents" --ignore-scripts --save-exact \
+        --no-package-lock --no-audit --no-fund --loglevel error "${packages[@]}" >&2
+    echo "${packages[*]}" >"$stamp"
+fi

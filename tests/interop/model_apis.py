@@ -1,0 +1,143 @@
+"""Four streaming model APIs. Each function reads a request, and yields the script's reply as that API's events."""
+
+import contextlib
+import json
+from http.server import BaseHTTPRequestHandler
+
+from tests.interop.model_script import Conversation, ToolCall, new_id, reply_to
+
+
+def anthropic_messages(body):
+    chat = Conversation([tool["name"] for tool in body.get("tools", [])])
+    for content in (message["content"] for message in body["messages"] if message["role"] == "user"):
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            if part.get("type") == "tool_result":
+                chat.add_output(part.get("content"))
+            else:
+                chat.add_user([part])
+    reply = reply_to(chat)
+    usage = {"input_tokens": 10, "output_tokens": 5}
+    head = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body["model"]}
+    yield {"type": "message_start", "message": {**head, "content": [], "usage": usage}}
+    if isinstance(reply, ToolCall):
+        block, stop = {"type": "tool_use", "id": reply.id, "name": reply.name, "input": {}}, "tool_use"
+        deltas = [{"type": "input_json_delta", "partial_json": json.dumps(reply.arguments)}]
+    else:
+        block, stop = {"type": "text", "text": ""}, "end_turn"
+        deltas = ({"type": "text_delta", "text": text} for text in reply)
+    yield {"type": "content_block_start", "index": 0, "content_block": block}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": 0, "delta": delta}
+    yield {"type": "content_block_stop", "index": 0}
+    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}
+    yield {"type": "message_stop"}
+
+
+def openai_chat_completions(body):
+    chat = Conversation([tool["function"]["name"] for tool in body.get("tools", [])])
+    for message in body["messages"]:
+        if message["role"] == "user":
+            chat.add_user(message["content"])
+        elif message["role"] == "tool":
+            chat.add_output(message["content"])
+    reply = reply_to(chat)
+    head = {"id": new_id("chatcmpl"), "object": "chat.completion.chunk", "model": body["model"]}
+
+    def chunk(delta, finish=None):
+        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    if isinstance(reply, ToolCall):
+        function = {"name": reply.name, "arguments": json.dumps(reply.arguments)}
+        yield chunk({"tool_calls": [{"index": 0, "id": reply.id, "type": "function", "function": function}]})
+    else:
+        yield from (chunk({"content": text}) for text in reply)
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    yield {**chunk({}, "tool_calls" if isinstance(reply, ToolCall) else "stop"), "usage": usage}
+    yield "[DONE]"
+
+
+def openai_responses(body):
+    chat = Conversation([tool.get("name", tool["type"]) for tool in body.get("tools", [])])
+    for entry in body["input"]:
+        if entry.get("role") == "user":
+            chat.add_user(entry["content"])
+        elif entry.get("type") == "function_call_output":
+            chat.add_output(entry["output"])
+    reply = reply_to(chat)
+    response_id = new_id("resp")
+    yield {"type": "response.created", "response": {"id": response_id}}
+    if isinstance(reply, ToolCall):
+        item = {"type": "function_call", "id": new_id("fc"), "call_id": reply.id, "name": reply.name}
+        item["arguments"] = json.dumps(reply.arguments)
+    else:
+        item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
+        yield {"type": "response.output_item.added", "output_index": 0, "item": item}
+        whole = ""
+        for text in reply:
+            whole += text
+            yield {"type": "response.output_text.delta", "item_id": item["id"], "delta": text}
+        item["content"] = [{"type": "output_text", "text": whole}]
+    yield {"type": "response.output_item.done", "output_index": 0, "item": item}
+    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+    yield {"type": "response.completed", "response": {"id": response_id, "usage": usage}}
+
+
+def gemini_generate_content(body):
+    groups = body.get("tools", [])
+    chat = Conversation([tool["name"] for group in groups for tool in group.get("functionDeclarations", [])])
+    for message in body["contents"]:
+        for part in message["parts"] if message.get("role") == "user" else []:
+            if "functionResponse" in part:
+                chat.add_output("".join(map(str, part["functionResponse"]["response"].values())))
+            else:
+                chat.add_user([part])
+    reply = reply_to(chat)
+
+    def chunk(part, **extra):
+        return {"candidates": [{"index": 0, "content": {"role": "model", "parts": [part]}, **extra}]}
+
+    if isinstance(reply, ToolCall):
+        yield chunk({"functionCall": {"name": reply.name, "args": reply.arguments}})
+    else:
+        yield from (chunk({"text": text}) for text in reply)
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+    yield {**chunk({"text": ""}, finishReason="STOP"), "usageMetadata": usage}
+
+
+APIS = {
+    "/messages": anthropic_messages,
+    "/chat/completions": openai_chat_completions,
+    "/responses": openai_responses,
+    ":streamGenerateContent": gemini_generate_content,
+}
+
+
+class ModelHandler(BaseHTTPRequestHandler):
+    """HTTP/1.0, so closing the connection ends a stream. API keys are ignored."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        path = self.path.partition("?")[0]
+        api = next((api for ending, api in APIS.items() if path.endswith(ending)), None)
+        if api is None or not (api is gemini_generate_content or body.get("stream")):
+            self.send_error(404, "The mock serves streaming generation only.")
+            return
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for event in api(body):
+            self.wfile.write(server_sent(event).encode())
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # the turn was cancelled or steered
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+def server_sent(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"

@@ -1,0 +1,113 @@
+"""The whole "model" that real agents get in these tests. The newest user prompt picks the reply:
+
+say TEXT              answers TEXT
+run: COMMAND          calls the agent's shell tool, then answers "done: OUTPUT"
+call TOOL JSON        calls the offered tool whose name ends with TOOL, then answers "done: OUTPUT"
+delegate AGENT: TASK  calls sessions_spawn, waits for that run, then answers "done: OUTPUT"
+hold NAME until FILE  answers "NAME begins. ", and "NAME ends. " once FILE exists
+recall                answers "first: " and the conversation's first prompt
+tools                 answers with the names of the tools that the agent offered
+anything else         answers "ok"
+"""
+
+import json
+import os
+import re
+import time
+import uuid
+from dataclasses import dataclass, field
+
+# The argument that holds the command line.
+SHELL_TOOLS = {"Bash": "command", "bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
+# Agents add context of their own as user text, which starts with one of these.
+INJECTED = ("<", "[Request interrupted", "# AGENTS.md")
+HOLD_SECONDS = 120
+
+
+def new_id(prefix):
+    return f"{prefix}_{uuid.uuid4().hex[:16]}"
+
+
+def texts(content):
+    return [content] if isinstance(content, str) else [part["text"] for part in content or [] if "text" in part]
+
+
+@dataclass
+class Conversation:
+    """What the script needs of a request, whichever API it came through."""
+
+    tools: list
+    prompts: list = field(default_factory=list)
+    outputs: list = field(default_factory=list)  # of the tools called since the newest prompt
+
+    def add_user(self, content):
+        for text in map(str.strip, texts(content)):
+            if text and not text.startswith(INJECTED):
+                self.prompts.append(text)
+                self.outputs.clear()
+
+    def add_output(self, content):
+        self.outputs.append("".join(texts(content)))
+
+
+@dataclass
+class ToolCall:
+    name: str
+    arguments: dict
+    id: str = field(default_factory=lambda: new_id("call"))
+
+
+def reply_to(chat):
+    """A ToolCall, or chunks of text."""
+    if not chat.tools or not chat.prompts:  # the agent's housekeeping, such as naming the session
+        return ["Mock title"]
+    verb, _, rest = chat.prompts[-1].partition(" ")
+    match verb, chat.outputs:
+        case "delegate", []:
+            agent, _, task = rest.partition(": ")
+            return call(chat, "sessions_spawn", {"agentId": agent, "task": task})
+        case "delegate", [*_, last] if (run := re.search(r'"runId":"(.+?)"', last)) and not has_ended(last):
+            return call(chat, "subagents", {"action": "wait", "runId": run[1]})
+        case _, [*_, last]:
+            return ["done: ", last[:2000]]
+        case "run:", _:
+            return shell_call(chat, rest)
+        case "call", _:
+            tool, _, arguments = rest.partition(" ")
+            return call(chat, tool, json.loads(arguments))
+        case "say", _:
+            return [rest]
+        case "hold", _:
+            return hold(*rest.split(" until "))
+        case "recall", _:
+            return ["first: ", chat.prompts[0]]
+        case "tools", _:
+            return [" ".join(chat.tools)]
+    return ["ok"]
+
+
+def has_ended(output):
+    return re.search(r'"status":"(?!queued|running)', output)
+
+
+def call(chat, ending, arguments):
+    name = next((tool for tool in chat.tools if tool.endswith(ending)), None)
+    return ToolCall(name, arguments) if name else [f"no tool {ending} among ", " ".join(chat.tools)]
+
+
+def shell_call(chat, command):
+    name = next(tool for tool in chat.tools if tool in SHELL_TOOLS)
+    arguments = {SHELL_TOOLS[name]: command}
+    if name == "exec_command":  # Codex asks for permission only to leave its sandbox
+        arguments |= {"sandbox_permissions": "require_escalated", "justification": "Run the test's command?"}
+    return ToolCall(name, arguments)
+
+
+def hold(name, file):
+    yield f"{name} begins. "
+    deadline = time.monotonic() + HOLD_SECONDS
+    while not os.path.exists(file):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.02)
+    yield f"{name} ends. "
