@@ -40,6 +40,7 @@ class _Held:
     started: set[ProcessId] = field(default_factory=set)
     watcher: asyncio.Task[None] | None = None
     closing: asyncio.Task[None] | None = None
+    before_login: set[ProcessId] | None = None  # its processes when a log-in began, while that is under way
 
 
 class AcpxLifecycleController:
@@ -83,7 +84,7 @@ class AcpxLifecycleController:
 
     def assign(self, lease_id: str, session_key: str) -> AcpxRuntime:
         held = self._live(lease_id)
-        if held.lease.session_key != session_key:
+        if held.lease.session_key != session_key and not held.closing:
             self._update(held, session_key=session_key)
         return held.runtime
 
@@ -130,25 +131,20 @@ class AcpxLifecycleController:
     @contextlib.asynccontextmanager
     async def logging_in(self, lease_id: str) -> AsyncIterator[None]:
         held = self._live(lease_id)
-        before = {process.id for process in await self._members(held)}
-
-        async def spare_browsers() -> None:
-            for process in await self._members(held):
-                if process.id not in before and looks_like_browser(process, held.lease):
-                    held.runtime.process.spare(process.id)
-                    self._update(held, spared=(*held.lease.spared, process.id))
+        held.before_login = {process.id for process in await self._members(held)}
 
         async def keep_looking() -> None:  # the daemon may die while the user is still in the browser
             while True:
                 await asyncio.sleep(_BROWSER_POLL_SECONDS)
-                await spare_browsers()
+                await self._spare_browsers(held)
 
         looking = self._tasks.spawn(keep_looking())
         try:
             yield
         finally:
             looking.cancel()
-            await spare_browsers()
+            await self._spare_browsers(held)
+            held.before_login = None
 
     async def close(self) -> None:
         closing = [
@@ -181,6 +177,9 @@ class AcpxLifecycleController:
     async def _close(self, held: _Held, discard_persistent_state: bool, reason: str) -> None:
         runtime = held.runtime
         try:
+            with contextlib.suppress(sqlite3.Error):
+                await self._spare_browsers(held)
+            held.before_login = None
             if held.watcher:
                 runtime.hang_up(GatewayError("runtime_closed", f"The agent was closed ({reason})."))
                 with anyio.move_on_after(0 if discard_persistent_state else _SAVE_STATE_SECONDS):
@@ -194,6 +193,13 @@ class AcpxLifecycleController:
         if lease.settled_at is None:
             message = f"Some processes of lease {lease.lease_id} may still be running; `gatewayd leases` shows them."
             raise GatewayError("reap_unfinished", message)
+
+    async def _spare_browsers(self, held: _Held) -> None:
+        for process in await self._members(held) if held.before_login is not None else ():
+            is_new = held.before_login is not None and process.id not in held.before_login
+            if is_new and process.id not in held.lease.spared and looks_like_browser(process, held.lease):
+                held.runtime.process.spare(process.id)
+                self._update(held, spared=(*held.lease.spared, process.id))
 
     async def _members(self, held: _Held) -> list[ProcessFacts]:
         tree = await self.verify_owned_tree(held.lease)

@@ -97,7 +97,7 @@ def owned_tree(
         process
         for process in snapshot.processes.values()
         if process.id in proven
-        or (_is_wrapper(process, lease) if process.pid == lease.root_pid else process.marks == marks)
+        or (_is_wrapper(process, lease) if _poses_as_wrapper(process, lease) else process.marks == marks)
     ]
     untouchable = {process.pid for process in snapshot.ancestry(gateway.process.pid)} | _spared(lease, snapshot)
     found = snapshot.with_descendants(seeds, stop_at=untouchable)
@@ -107,6 +107,10 @@ def owned_tree(
     wrapper = found.pop(root.pid) if root and root.start == lease.root_start else None
     members = sorted(found.values(), key=lambda process: (-len(list(snapshot.ancestry(process.pid))), process.pid))
     return OwnedTree(wrapper, members)
+
+
+def _poses_as_wrapper(process: ProcessFacts, lease: AcpxProcessLease) -> bool:
+    return process.pid == lease.root_pid and (process.start == lease.root_start or lease.wrapper_path in process.argv)
 
 
 def _is_wrapper(process: ProcessFacts, lease: AcpxProcessLease) -> bool:
@@ -121,7 +125,8 @@ def _is_wrapper(process: ProcessFacts, lease: AcpxProcessLease) -> bool:
 
 
 def _spared(lease: AcpxProcessLease, snapshot: Snapshot) -> set[int]:
-    groups = {process.pid for process in lease.spared}
+    # A group outlives its leader; but once another process has the leader's pid, the group is that one's.
+    groups = {each.pid for each in lease.spared if each.pid not in snapshot.processes or snapshot.has(each)}
     seeds = (
         process for process in snapshot.processes.values() if process.id in lease.spared or process.group in groups
     )

@@ -63,14 +63,18 @@ def row_of(record: SessionRecord) -> Row:
     )
 
 
-def cursor_numbers(cursor: str, count: int) -> list[int]:
+def format_cursor(place: tuple[int, int] | None) -> str | None:
+    return "-".join(map(str, place)) if place else None
+
+
+def cursor_numbers(cursor: str) -> list[int]:
     parts = cursor.split("-")
-    if len(parts) != count or not all(re.fullmatch(r"[0-9]{1,18}", part) for part in parts):
+    if len(parts) != 2 or not all(re.fullmatch(r"[0-9]{1,18}", part) for part in parts):
         raise InvalidParams("invalid_cursor", "That `cursor` is not a `nextCursor` that this method gave.")
     return [int(part) for part in parts]
 
 
 def visible_page(call: Call, query: Query, cursor: str | None, limit: int) -> tuple[list[SessionRecord], str | None]:
-    after = Position(*cursor_numbers(cursor, 2)) if cursor else None
+    after = Position(*cursor_numbers(cursor)) if cursor else None
     records, more = call.gateway.sessions.page(query._replace(scope=call.scope(), after=after), limit)
-    return list(filter(call.can_see, records)), f"{more.activity}-{more.id}" if more else None
+    return list(filter(call.can_see, records)), format_cursor(more)

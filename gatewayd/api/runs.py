@@ -117,7 +117,7 @@ async def _outcome(session: Session, record: RunRecord) -> Outcome:
     if record.first_seq is not None:
         page = Page(session.feed, record.first_seq, record.last_seq or session.feed.head, 1_000_000, PAGE_BYTES)
         outcome.text = answer_text(await page.read())
-        outcome.truncated = page.next_through is not None
+        outcome.truncated = page.older is not None
     return outcome
 
 

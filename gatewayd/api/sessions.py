@@ -6,7 +6,7 @@ from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import asdict
 
 from gatewayd.api.call import Call
-from gatewayd.api.rows import Row, cursor_numbers, row_of, visible_page
+from gatewayd.api.rows import Row, cursor_numbers, format_cursor, row_of, visible_page
 from gatewayd.api.table import Cursor, Empty, Key, KeyParams, Params, Text, method
 from gatewayd.backend import RuntimeUsage
 from gatewayd.codec import Json, Model
@@ -14,7 +14,7 @@ from gatewayd.config import Permissions
 from gatewayd.control.names import absolute_directory, clean_key, clean_name, existing_directory
 from gatewayd.control.options import USAGE, config_params
 from gatewayd.control.session import Session
-from gatewayd.control.transcript import Message, Page
+from gatewayd.control.transcript import Message, Page, Place
 from gatewayd.errors import InvalidParams, NotFound
 from gatewayd.store.records import Identity, RuntimeOptions, SessionMode, SessionState
 from gatewayd.store.sessions import Query
@@ -176,10 +176,11 @@ class MessagePage(Model, omit_defaults=True):
 async def get(call: Call, params: GetParams) -> MessagePage:
     """The newest whole messages, oldest first. `nextCursor` leads to older ones."""
     feed = call.session(params.key).feed
-    through = min(cursor_numbers(params.cursor, 1)[0], feed.head) if params.cursor else feed.head
-    page = Page(feed, 0, through, params.limit)
+    head = feed.head
+    place = Place(*(min(seq, head) for seq in cursor_numbers(params.cursor))) if params.cursor else head
+    page = Page(feed, 0, place, params.limit)
     messages = await page.read()
-    return MessagePage(messages, through, None if page.next_through is None else str(page.next_through))
+    return MessagePage(messages, head, format_cursor(page.older))
 
 
 class PatchParams(KeyParams, kw_only=True):

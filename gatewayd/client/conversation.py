@@ -40,6 +40,7 @@ class Conversation:
         self._initialize: Json | None = None
         self._sessions: dict[str, Json] = {}  # sessionId -> the params that opened it
         self._positions: dict[str, int] = {}
+        self._subscriptions: dict[str, Json] = {}  # key, or "" -> the request that would renew it
         self._in_flight: dict[object, Json] = {}  # the editor's requests
         self._asked: set[int] = set()  # the daemon's
         self._next_asked = 0
@@ -64,6 +65,7 @@ class Conversation:
             meta = {**(params.get("_meta") or {}), "afterSeq": self._positions.get(session_id)}
             resume = {**params, "sessionId": session_id, "_meta": meta}
             lines.append(_line(id=f"{_OWN_ID}{session_id}", method="session/resume", params=resume))
+        lines += [_line(id=f"{_OWN_ID}subscribe:{key}", **request) for key, request in self._subscriptions.items()]
         return b"".join(lines)
 
     def from_editor(self, line: bytes) -> bool:
@@ -110,6 +112,8 @@ class Conversation:
             if isinstance(message_id, int):
                 self._asked.add(message_id)
                 self._next_asked = message_id + 1
+            elif method.endswith("sessions.update") and (renewal := self._subscriptions.get(message["params"]["key"])):
+                renewal["params"]["afterSeq"] = message["params"]["seq"]
             return True
         if isinstance(message_id, str) and message_id.startswith(_OWN_ID):
             self._own_answer(message_id.removeprefix(_OWN_ID), message)
@@ -129,10 +133,17 @@ class Conversation:
             self._hello["resetSession"] &= method != "session/new"
         elif method in ("session/close", "session/delete"):
             self._sessions.pop(params["sessionId"], None)
+        elif method.removeprefix("_gatewayd/") in ("sessions.subscribe", "sessions.unsubscribe"):
+            params = {"afterSeq": result.get("lastSeq")} | {k: v for k, v in (params or {}).items() if v is not None}
+            key = params.get("key", "").strip().lower()
+            self._subscriptions[key] = {"method": method, "params": params}
+            if method.endswith("unsubscribe"):
+                del self._subscriptions[key]
 
     def _own_answer(self, what: str, response: "Json") -> None:
         if "error" in response:
             self._sessions.pop(what, None)
+            self._subscriptions.pop(what.removeprefix("subscribe:"), None)
             self.warnings.append(response["error"]["message"])
         elif what == "hello":
             self.daemon = response["result"]

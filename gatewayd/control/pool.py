@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from gatewayd.backend import Backend, Launch, Runtime, RuntimeEvents
 from gatewayd.config import Settings
@@ -18,35 +19,30 @@ class Pool:
         self._agents = agents
         self._settings = settings
         self._tasks = tasks
-        self._starting = 0
+        self._starting: set[asyncio.Task[Any] | None] = set()
         self._running: set[Runtime] = set()
         self._closing: dict[Runtime, asyncio.Task[None]] = {}
 
     def __len__(self) -> int:
-        return self._starting + len(self._running) + len(self._closing)
+        return len(self._starting) + len(self._running) + len(self._closing)
 
     @property
     def full(self) -> bool:
         return len(self) >= self._settings.current.runtime.max_runtimes
 
-    async def make_room(self) -> None:
-        while self.full:
-            if self._closing:
-                await asyncio.wait(self._closing.values(), return_when=asyncio.FIRST_COMPLETED)
-            elif not await self._free_one() and self.full and not self._closing:
-                message = (
-                    f"All {len(self)} agent processes are working. Wait for a turn to end, close a session, "
-                    "or raise `runtime.max_runtimes`."
-                )
-                raise Refused("max_runtimes", message)
+    async def has_room(self) -> bool:
+        """Without freeing anything, but counting what is already on its way out."""
+        while self.full and (leaving := self._leaving()):
+            await asyncio.wait(leaving, return_when=asyncio.FIRST_COMPLETED)
+        return not self.full
 
     async def start(self, launch: Launch, session_key: str | None, events: RuntimeEvents) -> Runtime:
-        await self.make_room()
-        self._starting += 1
+        await self._make_room()
+        self._starting.add(asyncio.current_task())
         try:
             runtime = await self._backend.start(launch, session_key, events)
         finally:
-            self._starting -= 1
+            self._starting.remove(asyncio.current_task())
         self._running.add(runtime)
         try:
             self._agents.remember_info(launch, runtime.info)
@@ -67,8 +63,17 @@ class Pool:
         if closing := self._closing.get(runtime):
             await outcome_of(closing)
 
-    async def _free_one(self) -> bool:
-        for make_room in self.room_makers:
-            if await make_room():
-                return True
-        return False
+    def _leaving(self) -> list[asyncio.Task[Any]]:
+        return [*self._closing.values(), *(task for task in self._starting if task and task.cancelling())]
+
+    async def _make_room(self) -> None:
+        while not await self.has_room():
+            for make_room in self.room_makers:
+                if await make_room():
+                    break
+            else:
+                message = (
+                    f"All {len(self)} agent processes are working. Wait for a turn to end, close a session, "
+                    "or raise `runtime.max_runtimes`."
+                )
+                raise Refused("max_runtimes", message)

@@ -75,7 +75,8 @@ class Spares:
         try:
             return await outcome_of(spare.starting)
         except asyncio.CancelledError:
-            await self._discard(spare, "start-cancelled")
+            self._discard(spare, "start-cancelled")
+            await asyncio.wait([spare.starting])
             raise
 
     def give_back(self, launch: Launch, runtime: Runtime) -> None:
@@ -92,11 +93,11 @@ class Spares:
         if spare := self._matching(launch):
             spare.expires_at = self._clock() + SPARE_SECONDS
         elif self._agents.config(launch.agent_id).warm:
-            self._keep(launch, self._tasks.spawn(self._start_if_room(launch, self.drop(launch.agent_id, "replaced"))))
+            self._keep(launch, self._tasks.spawn(self._start_if_room(launch)))
 
-    def drop(self, agent_id: str, reason: str) -> asyncio.Task[None] | None:
-        spare = self._by_agent.pop(agent_id, None)
-        return self._tasks.spawn(self._discard(spare, reason)) if spare else None
+    def drop(self, agent_id: str, reason: str) -> None:
+        if spare := self._by_agent.pop(agent_id, None):
+            self._discard(spare, reason)
 
     def drop_all(self, reason: str) -> None:
         for agent_id in list(self._by_agent):
@@ -117,10 +118,9 @@ class Spares:
         self._by_agent[launch.agent_id] = _Spare(_comparable(launch), starting, self._clock() + SPARE_SECONDS)
         starting.add_done_callback(lambda _: self._drop_failed())
 
-    async def _start_if_room(self, launch: Launch, replaced: asyncio.Task[None] | None) -> Runtime:
-        if replaced and self._pool.full:
-            await outcome_of(replaced)
-        if self._pool.full and any(spare.starting is asyncio.current_task() for spare in self._by_agent.values()):
+    async def _start_if_room(self, launch: Launch) -> Runtime:
+        has_room = await self._pool.has_room()
+        if not has_room and any(spare.starting is asyncio.current_task() for spare in self._by_agent.values()):
             raise GatewayError("max_runtimes", "There is no room for a spare.")  # unclaimed, it evicts nobody
         return await self._pool.start(launch, None, Unclaimed(self._drop_failed))
 
@@ -130,14 +130,13 @@ class Spares:
             if task.done() and (task.cancelled() or task.exception() or task.result().failure):
                 self.drop(agent_id, "failed")
 
-    async def _discard(self, spare: _Spare, reason: str) -> None:
-        spare.starting.cancel()
-        await asyncio.wait([spare.starting])
-        if not spare.starting.cancelled() and not spare.starting.exception():
-            await self._pool.close(spare.starting.result(), f"spare-{reason}", discard=True)
+    def _discard(self, spare: _Spare, reason: str) -> None:
+        starting = spare.starting
+        if not starting.cancel() and not starting.cancelled() and not starting.exception():
+            self._pool.close_soon(starting.result(), f"spare-{reason}", discard=True)
 
     async def _give_way(self) -> bool:
-        dropping = self.drop(next(iter(self._by_agent), ""), "gave-way")
-        if dropping:
-            await asyncio.wait([dropping])
-        return dropping is not None
+        agent_id = next(iter(self._by_agent), None)
+        if agent_id is not None:
+            self.drop(agent_id, "gave-way")
+        return agent_id is not None

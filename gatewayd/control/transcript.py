@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gatewayd.codec import Json, Model, dig, objects
 from gatewayd.control.entries import join_text, parse
@@ -49,17 +49,26 @@ def _tool_text(call: Json) -> str:
     return "\n".join(lines)
 
 
-class Page:
-    """Collects messages backwards from `through`."""
+class Place(NamedTuple):
+    """Where a page begins. Tool calls overlap, so one that is on it may have updates past its newest message."""
 
-    def __init__(self, feed: Feed, after: int, through: int, limit: int, budget: int = PAGE_BYTES) -> None:
-        self.next_through: int | None = None  # where the next older page starts, if there is one
-        self._pieces = feed.journal.backward(feed.row_id, after, through)
+    newest: int  # the highest seq at which one of its messages may start
+    scan_from: int
+
+
+class Page:
+    """Collects messages backwards, down to but not including entry `after`."""
+
+    def __init__(self, feed: Feed, after: int, place: Place | int, limit: int, budget: int = PAGE_BYTES) -> None:
+        self.older: Place | None = None  # the next page, if there is one
+        self._newest, scan_from = place if isinstance(place, Place) else (place, place)
+        self._pieces = feed.journal.backward(feed.row_id, after, scan_from)
         self._limit = limit
         self._budget = budget
         self._size = 0
         self._messages: list[Message] = []
-        self._tool_calls: dict[str, Message] = {}
+        self._unstarted: dict[str, Message] = {}  # tool calls of which only updates have been seen
+        self._last_update: dict[int, int] = {}  # the id() of a tool call's message -> its last update's seq
         self._open: Message | None = None  # the text message that the next older chunk may belong to
         self._parts: list[str] = []
 
@@ -79,28 +88,30 @@ class Page:
                 last = batch.last_seq
                 for index, entry in reversed(join_text(batch.entries)):
                     if not self._add(batch, batch.first_seq + index, entry):
-                        self.next_through = last
+                        self.older = Place(last, last)
                         return
                     last = batch.first_seq + index - 1
-            if batches and batches[-1].first_seq > 1:
-                yield
+            yield
 
     def _add(self, batch: Batch, seq: int, entry: bytes) -> bool:
         """False if the page is full."""
         update = parse(entry)
         kind = str(update.pop("sessionUpdate", ""))
-        if kind in _CHUNK_KINDS:
-            return self._add_chunk(batch, seq, kind, update)
         if kind in ("tool_call", "tool_call_update"):
             return self._add_tool_call(batch, seq, update, len(entry), is_start=kind == "tool_call")
+        if batch.role == "end":
+            self._close_text()
+            self._unstarted.clear()  # agents reuse ids from turn to turn
+        if seq > self._newest:
+            return True
+        if kind in _CHUNK_KINDS:
+            return self._add_chunk(batch, seq, kind, update)
         if kind in ("plan", "plan_update"):
             steps = objects(update.get("entries") or dig(update, "plan", "entries"))
             lines = (f"- [{_PLAN_MARKS.get(str(step.get('status')), ' ')}] {step.get('content')}" for step in steps)
             text = "\n".join(lines) or str(dig(update, "plan", "content") or "")
             plan = Message(seq=seq, role="assistant", kind="plan", text=text, at=batch.at, entries=steps)
             return self._begin(plan, len(entry))
-        if batch.role == "end":
-            self._close_text()
         return True
 
     def _add_chunk(self, batch: Batch, seq: int, kind: str, update: Json) -> bool:
@@ -128,23 +139,28 @@ class Page:
     def _add_tool_call(self, batch: Batch, seq: int, update: Json, size: int, *, is_start: bool) -> bool:
         call_id = str(update.get("toolCallId"))
         fields = {name: value for name, value in update.items() if value is not None}
-        message = self._tool_calls.get(call_id)
+        message = self._unstarted.pop(call_id, None)
         if message is None:
             message = Message(seq=seq, role="tool", kind="tool_call", text="", at=batch.at, tool_call=fields)
             if not self._begin(message, size):
                 return False
+            self._last_update[id(message)] = seq
         else:
             known = message.tool_call or {}
             self._size += size if fields.keys() - known.keys() else 0
             message.seq, message.at, message.tool_call = seq, batch.at, fields | known
             self._close_text()
-        self._tool_calls[call_id] = message
-        if is_start:  # agents reuse ids from turn to turn
-            del self._tool_calls[call_id]
+        if not is_start:
+            self._unstarted[call_id] = message
+        elif seq > self._newest:  # it was on a newer page
+            self._messages = [other for other in self._messages if other is not message]
         return True
 
     def _begin(self, message: Message, size: int) -> bool:
-        if self._messages and (len(self._messages) >= self._limit or self._size + size > self._budget):
+        """While a tool call lacks its start, read on past the limit, and cut afterwards."""
+        full = len(self._messages) >= self._limit or self._size + size > self._budget
+        may_stop = message.seq <= self._newest and (not self._unstarted or self._size > 2 * self._budget)
+        if self._messages and full and may_stop:
             return False
         self._close_text()
         self._messages.append(message)
@@ -160,10 +176,15 @@ class Page:
 
     def _finished(self) -> list[Message]:
         self._close_text()
-        for message in self._messages:
+        ordered = sorted((each for each in self._messages if each.seq <= self._newest), key=lambda each: each.seq)
+        page, left_over = ordered[-self._limit :], ordered[: -self._limit]
+        if left_over:
+            newest = page[0].seq - 1
+            self.older = Place(newest, max(newest, *(self._last_update.get(id(each), 0) for each in left_over)))
+        for message in page:
             if message.tool_call is not None:
                 message.text = _tool_text(message.tool_call)
-        return sorted(self._messages, key=lambda message: message.seq)
+        return page
 
 
 def answer_text(messages: list[Message]) -> str:

@@ -1,6 +1,5 @@
 """A client's connection: who it is, and whether each message is the gateway's own, ACP, or MCP."""
 
-import time
 from typing import Any
 
 import structlog
@@ -50,7 +49,7 @@ class _Router:
 class Connections:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._ids = AcpSessionStore(gateway.settings, time.monotonic)
+        self._ids = AcpSessionStore(gateway.settings, gateway.clock)
         track_active_runs(gateway, self._ids)
 
     def refusal(self) -> Refused | None:

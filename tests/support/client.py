@@ -31,12 +31,30 @@ def is_notice(update):
     return "gatewayd" in (update.get("_meta") or {})
 
 
+class Reading(asyncio.Event):
+    """A stream would go on filling its buffer, so its transport is paused too. A WebSocket pauses its own."""
+
+    def __init__(self, transport):
+        super().__init__()
+        self._transport = transport
+
+    def set(self):
+        if self._transport and not self._transport.is_closing():
+            self._transport.resume_reading()
+        super().set()
+
+    def clear(self):
+        if self._transport:
+            self._transport.pause_reading()
+        super().clear()
+
+
 class Client:
-    def __init__(self, receive, write, close, cwd):
+    def __init__(self, receive, write, close, cwd, transport=None):
         self.received = []
         self.sent = []
         self.handlers = {}  # method -> function from params to result; other requests wait for `answer`
-        self.reading = asyncio.Event()  # clear it to stop reading
+        self.reading = Reading(transport)  # clear it to stop reading
         self.reading.set()
         self.process = None  # the bridge, on stdio
         self.cwd = str(cwd)
@@ -59,7 +77,7 @@ class Client:
         async def close():
             writer.transport.abort()
 
-        return cls(receive, write, close, cwd)
+        return cls(receive, write, close, cwd, reader._transport)
 
     @classmethod
     def on_websocket(cls, websocket, cwd):

@@ -146,11 +146,14 @@ class Wrapper:
     def tree(self) -> list[Process]:
         """Our descendants, children before their parents."""
         children: dict[int, list[Process]] = {}
-        for process in all_processes():
+        processes = all_processes()
+        for process in processes:
+            if process.start and self.spared.get(process.pid, process.start) != process.start:
+                del self.spared[process.pid]  # the pid has been reused
+        for process in processes:
             # With no subreaper, orphans go to init and only their group tells.
             orphan = sys.platform != "linux" and process.parent == 1 and process.group == self.agent
-            spared = self.spared.get(process.pid)
-            if (spared is None or process.start not in (0, spared)) and process.group not in self.spared:
+            if process.pid not in self.spared and process.group not in self.spared:
                 children.setdefault(os.getpid() if orphan else process.parent, []).append(process)
         found = children.pop(os.getpid(), [])
         for process in found:

@@ -1,0 +1,1 @@
+"""Benchmarks: `make bench`. docs/performance.md has the method."""
