@@ -57,6 +57,9 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+DEFAULT_ADDRESS = Address("127.0.0.1", 7437)
+
+
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 

@@ -11,7 +11,7 @@ from gatewayd.control.awake import Awake
 from gatewayd.control.client import Client
 from gatewayd.control.entries import update_entry
 from gatewayd.control.gateway import Gateway
-from gatewayd.control.options import COMMANDS, CONFIG, MODES
+from gatewayd.control.options import COMMANDS, CONFIG, MODELS, MODES
 from gatewayd.control.session import Run, Session
 from gatewayd.errors import Refused
 
@@ -72,10 +72,12 @@ class Attachments:
 
     def controls(self, session: Session) -> Json:
         """The modes and config options for a response. What the user chose counts, since waking restores it."""
-        reported = self._gateway.options.reported(session, MODES, CONFIG)
+        reported = self._gateway.options.reported(session, MODES, MODELS, CONFIG)
         chosen = session.record.acp.runtime_options
         if chosen.mode_id is not None and isinstance(reported.get(MODES), dict):
             reported[MODES]["currentModeId"] = chosen.mode_id
+        if chosen.model_id is not None and isinstance(reported.get(MODELS), dict):
+            reported[MODELS]["currentModelId"] = chosen.model_id
         for option in objects(reported.get(CONFIG)):
             option["currentValue"] = chosen.config.get(str(option.get("id")), option.get("currentValue"))
         controls: Json = with_supported_options(reported, self._client.capabilities)

@@ -81,6 +81,10 @@ class SetMode(InSession, kw_only=True):
     mode_id: str
 
 
+class SetModel(InSession, kw_only=True):
+    model_id: str
+
+
 class SetConfigOption(InSession, kw_only=True):
     config_id: str
     value: str | bool

@@ -95,6 +95,12 @@ async def set_mode(attachments: Attachments, call: Call, params: acp.SetMode) ->
     return await call.gateway.options.set_mode(awake, acp.for_agent(call.request.params), viewer)
 
 
+@acp_method("session/set_model", changes=True)
+async def set_model(attachments: Attachments, call: Call, params: acp.SetModel) -> Any:
+    awake, _ = await _awake(attachments, call, params.session_id)
+    return await call.gateway.options.set_model(awake, acp.for_agent(call.request.params))
+
+
 @acp_method("session/set_config_option", changes=True)
 async def set_config_option(attachments: Attachments, call: Call, params: acp.SetConfigOption) -> Any:
     awake, viewer = await _awake(attachments, call, params.session_id)

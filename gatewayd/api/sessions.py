@@ -217,6 +217,8 @@ async def _patch_options(call: Call, session: Session, wanted: RuntimeOptions) -
         options.choose(session, wanted)
         return
     awake = await runtimes.ensure(session)
+    if wanted.model_id is not None:
+        await options.set_model(awake, {"sessionId": None, "modelId": wanted.model_id})
     for config_id, value in wanted.config.items():
         await options.set_config_option(awake, config_params(config_id, value))
     if wanted.mode_id is not None:

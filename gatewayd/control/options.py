@@ -14,7 +14,7 @@ from gatewayd.errors import AUTH_REQUIRED, GatewayError, RemoteError
 from gatewayd.store.records import Identity, RuntimeOptions
 from gatewayd.store.sessions import SessionRows
 
-MODES, CONFIG, COMMANDS, USAGE = "modes", "configOptions", "availableCommands", "usage"
+MODES, MODELS, CONFIG, COMMANDS, USAGE = "modes", "models", "configOptions", "availableCommands", "usage"
 
 
 def config_params(config_id: str, value: str | bool) -> Json:
@@ -35,7 +35,7 @@ class Options:
         return mode if isinstance(mode, str) else None
 
     def note_opened(self, session: Session, response: Json) -> None:
-        for name in (MODES, CONFIG):
+        for name in (MODES, MODELS, CONFIG):
             if response.get(name) is not None:
                 self._rows.set_control(session.row_id, name, response[name])
 
@@ -61,11 +61,20 @@ class Options:
         awake.session.feed.append("agent", [entry], mixed=True, origin=origin)
         return {} if result is None else result
 
+    async def set_model(self, awake: Awake, params: Json) -> Any:
+        result = await awake.runtime.request("session/set_model", params)
+        chosen = awake.session.record.acp.runtime_options
+        chosen.model_id = params["modelId"]
+        for name in self._options_of(awake.session, "model"):
+            chosen.config.pop(name, None)
+        self._sessions.save(awake.session)
+        return {} if result is None else result
+
     async def set_config_option(self, awake: Awake, params: Json, origin: Viewer | None = None) -> Any:
         result = await awake.runtime.request("session/set_config_option", params)
         session, config_id, value = awake.session, params["configId"], params["value"]
         session.record.acp.runtime_options.config[config_id] = value
-        if config_id in self._mode_options(session) and self.reported(session, MODES):
+        if config_id in self._options_of(session, "mode") and self.reported(session, MODES):
             self._choose_mode(session, value)
         self._sessions.save(session)
         if (options := dig(result, CONFIG)) is not None:
@@ -76,7 +85,9 @@ class Options:
 
     def choose(self, session: Session, wanted: RuntimeOptions) -> None:
         """For a session that has no process: they are put in force when it wakes."""
-        session.record.acp.runtime_options.config.update(wanted.config)
+        chosen = session.record.acp.runtime_options
+        chosen.config.update(wanted.config)
+        chosen.model_id = wanted.model_id or chosen.model_id
         if wanted.mode_id is not None:
             self._choose_mode(session, wanted.mode_id)
 
@@ -92,6 +103,9 @@ class Options:
         chosen = awake.session.record.acp.runtime_options
         what = ""
         try:
+            if chosen.model_id is not None:
+                what = f"model to {chosen.model_id!r}"
+                await awake.runtime.request("session/set_model", {"sessionId": None, "modelId": chosen.model_id})
             for config_id, value in list(chosen.config.items()):
                 what = f"option {config_id!r} to {value!r}"
                 result = await awake.runtime.request("session/set_config_option", config_params(config_id, value))
@@ -110,15 +124,15 @@ class Options:
             raise GatewayError("options_not_applied", message) from None
         awake.configured = True
 
-    def _mode_options(self, session: Session) -> list[str]:
-        """Agents offer their mode as a config option too, and the two choices must not disagree at the next wake."""
+    def _options_of(self, session: Session, category: str) -> list[str]:
+        """Modes and models may be config options too, and the two choices must not disagree at the next wake."""
         options = objects(self.reported(session, CONFIG).get(CONFIG))
-        return [str(option.get("id")) for option in options if option.get("category") == "mode"]
+        return [str(option.get("id")) for option in options if option.get("category") == category]
 
     def _choose_mode(self, session: Session, mode_id: str) -> None:
         chosen = session.record.acp.runtime_options
         chosen.mode_id = mode_id
-        chosen.config.update({name: mode_id for name in self._mode_options(session) if name in chosen.config})
+        chosen.config.update({name: mode_id for name in self._options_of(session, "mode") if name in chosen.config})
         self._sessions.save(session)
 
     def _note_mode(self, awake: Awake, mode_id: object) -> None:

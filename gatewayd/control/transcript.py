@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from gatewayd.codec import Json, Model, dig, objects
-from gatewayd.control.entries import join_text, parse
+from gatewayd.control.entries import join_text, parse, text_block
 from gatewayd.control.feed import Feed
 from gatewayd.store.journal import Batch
 
@@ -40,13 +41,31 @@ def _block_text(block: object) -> str:
     return f"[{dig(block, 'type')} {str(name)[:500]}]"
 
 
+def _terminal_output(update: Json) -> str:
+    """Codex, and Claude for Zed, send a command's output in pieces beside a `terminal` item."""
+    pieces = (dig(update, "_meta", name, "data") for name in ("terminal_output", "terminal_output_delta"))
+    return "".join(piece for piece in pieces if isinstance(piece, str))
+
+
+def _with_output(call: Json, output: str) -> Json:
+    others = [item for item in objects(call.get("content")) if item.get("type") != "terminal"]
+    return {**call, "content": [*others, {"type": "content", "content": text_block(output)}]}
+
+
 def _tool_text(call: Json) -> str:
     lines = [f"{call.get('title') or call.get('toolCallId')} ({call.get('status') or 'pending'})"]
     for item in objects(call.get("content")):
-        lines.append(
-            _block_text(item["content"]) if "content" in item else f"[{item.get('type')} {item.get('path', '')}]"
-        )
+        if "content" in item:
+            lines.append(_block_text(item["content"]))
+        elif "path" in item:
+            lines.append(f"[{item.get('type')} {item['path']}]")
     return "\n".join(lines)
+
+
+@dataclass
+class _ToolCallParts:
+    last_seq: int
+    output: list[str] = field(default_factory=list)  # the newest first
 
 
 class Place(NamedTuple):
@@ -68,7 +87,7 @@ class Page:
         self._size = 0
         self._messages: list[Message] = []
         self._unstarted: dict[str, Message] = {}  # tool calls of which only updates have been seen
-        self._last_update: dict[int, int] = {}  # the id() of a tool call's message -> its last update's seq
+        self._tool_parts: dict[int, _ToolCallParts] = {}  # by the id() of the message
         self._open: Message | None = None  # the text message that the next older chunk may belong to
         self._parts: list[str] = []
 
@@ -144,12 +163,15 @@ class Page:
             message = Message(seq=seq, role="tool", kind="tool_call", text="", at=batch.at, tool_call=fields)
             if not self._begin(message, size):
                 return False
-            self._last_update[id(message)] = seq
+            self._tool_parts[id(message)] = _ToolCallParts(seq)
         else:
             known = message.tool_call or {}
             self._size += size if fields.keys() - known.keys() else 0
             message.seq, message.at, message.tool_call = seq, batch.at, fields | known
             self._close_text()
+        if output := _terminal_output(update):
+            self._tool_parts[id(message)].output.append(output)
+            self._size += len(output)
         if not is_start:
             self._unstarted[call_id] = message
         elif seq > self._newest:  # it was on a newer page
@@ -180,9 +202,12 @@ class Page:
         page, left_over = ordered[-self._limit :], ordered[: -self._limit]
         if left_over:
             newest = page[0].seq - 1
-            self.older = Place(newest, max(newest, *(self._last_update.get(id(each), 0) for each in left_over)))
+            ends = [parts.last_seq for each in left_over if each.tool_call and (parts := self._tool_parts[id(each)])]
+            self.older = Place(newest, max([newest, *ends]))
         for message in page:
             if message.tool_call is not None:
+                if output := self._tool_parts[id(message)].output:
+                    message.tool_call = _with_output(message.tool_call, "".join(reversed(output)))
                 message.text = _tool_text(message.tool_call)
         return page
 

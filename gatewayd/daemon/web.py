@@ -12,7 +12,7 @@ import structlog
 from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
-from gatewayd.config import Address, WebConfig
+from gatewayd.config import DEFAULT_ADDRESS, Address, WebConfig
 from gatewayd.console.files import SECURITY_HEADERS, console_file
 from gatewayd.control.gateway import Gateway
 from gatewayd.daemon.connections import Connections
@@ -21,8 +21,6 @@ from gatewayd.errors import StartupError
 from gatewayd.rpc.access import FailedLogins, bearer_token, host_is_ours, origin_is_ours
 from gatewayd.rpc.websocket import HANDSHAKE_SECONDS, WebSocketChannel
 from gatewayd.store.tokens import Token
-
-DEFAULT_ADDRESS = Address("127.0.0.1", 7437)
 
 log = structlog.get_logger()
 

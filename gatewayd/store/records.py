@@ -22,6 +22,7 @@ class Identity(FrozenModel, kw_only=True, frozen=True):
 
 class RuntimeOptions(Model, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     mode_id: str | None = None
+    model_id: str | None = None  # for `session/set_model`, which is Gemini's only way to choose one
     config: dict[str, str | bool] = field(default_factory=dict)
 
 

@@ -55,11 +55,10 @@ class SessionRows:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def insert(self, record: SessionRecord) -> int:
+    def insert(self, record: SessionRecord, row_id: int | None = None) -> int:
         with self._db:
-            session = self._db.execute(
-                f"INSERT INTO sessions ({_COLUMNS}) VALUES ({_SLOTS})", _columns(record)
-            ).lastrowid
+            query = f"INSERT INTO sessions (id, {_COLUMNS}) VALUES (?, {_SLOTS})"
+            session = self._db.execute(query, (row_id, *_columns(record))).lastrowid
             assert session is not None
             self.add_session_id(session, record.session_id)
             self.index_trees(session, record)

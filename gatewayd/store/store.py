@@ -8,6 +8,7 @@ from gatewayd.store.leases import LeaseRows
 from gatewayd.store.runs import RunRows, SubagentRows
 from gatewayd.store.sessions import SessionRows
 from gatewayd.store.tokens import TokenRows
+from gatewayd.store.transfer import TransferRows
 
 
 class Store:
@@ -19,6 +20,8 @@ class Store:
         self.subagents = SubagentRows(self.database)
         self.leases = LeaseRows(self.database)
         self.tokens = TokenRows(self.database)
+        self.transfer = TransferRows(self.database)
+        self.transfer.abandon_unfinished()
         instance_id = self.database.recall("gatewayInstanceId")
         if instance_id is None:
             instance_id = str(uuid.uuid4()).encode()
