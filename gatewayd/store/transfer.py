@@ -1,0 +1,50 @@
+"""What export and import need of the tables.
+
+An import writes its journals a piece at a time, under reserved ids that no session has yet, and then adds all the
+rows in one transaction. Each reservation is noted in `meta`, so that what a crash leaves behind can be erased.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from gatewayd.store.database import Database
+
+_RESERVED = "importing:"
+
+
+class TransferRows:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def keys_oldest_first(self) -> Iterator[str]:
+        """Of the sessions that exist now. No cursor stays open, so the caller may await."""
+        query = "SELECT id, key FROM sessions WHERE id > ? AND id <= ? ORDER BY id LIMIT 1"
+        session, newest = 0, self._db.value("SELECT max(id) FROM sessions")
+        while row := self._db.execute(query, (session, newest)).fetchone():
+            session, key = row
+            yield key
+
+    def session_ids(self, session: int) -> list[str]:
+        return self._db.column("SELECT session_id FROM session_ids WHERE session = ?", session)
+
+    def reserve(self) -> int:
+        with self._db:
+            last = self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'sessions'")
+            session: int = (last or 0) + 1
+            self._db.execute("DELETE FROM sqlite_sequence WHERE name = 'sessions'")
+            self._db.execute("INSERT INTO sqlite_sequence VALUES ('sessions', ?)", (session,))
+            self._db.remember(f"{_RESERVED}{session}", b"")
+        return session
+
+    def claim(self, session: int) -> bool:
+        """End a reservation; return whether there was one."""
+        return self._db.execute("DELETE FROM meta WHERE name = ?", (f"{_RESERVED}{session}",)).rowcount > 0
+
+    def abandon(self, sessions: Iterable[int]) -> None:
+        with self._db:
+            for session in filter(self.claim, sessions):
+                self._db.execute("INSERT INTO erasing VALUES (?)", (session,))
+
+    def abandon_unfinished(self) -> None:
+        """At start-up, when no import can be under way."""
+        if names := self._db.column("SELECT name FROM meta WHERE name GLOB ?", f"{_RESERVED}*"):
+            self.abandon(int(name.removeprefix(_RESERVED)) for name in names)
