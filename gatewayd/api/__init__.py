@@ -1,6 +1,17 @@
 """The gateway's own methods. Importing a module enters its methods in the table."""
 
-from gatewayd.api import approvals, discover, gateway, runs, sessions, subagents, subscriptions, tokens
+from gatewayd.api import (  # noqa: F401
+    approvals,
+    diagnosis,
+    discover,
+    gateway,
+    runs,
+    sessions,
+    subagents,
+    subscriptions,
+    tokens,
+    transfer,
+)
 from gatewayd.api.table import METHODS
 
-__all__ = ["METHODS", "approvals", "discover", "gateway", "runs", "sessions", "subagents", "subscriptions", "tokens"]
+__all__ = ["METHODS"]
