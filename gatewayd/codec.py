@@ -1,12 +1,14 @@
 """JSON in and out, for every message and stored value.
 
 JavaScript agents emit a lone surrogate escape when they cut a string inside an emoji. msgspec rejects those, so
-such values take the standard library's slower path and keep the escape.
+such values take the standard library's slower path and keep the escape. So do numbers too large for Python, which
+become null: `decode` has to accept whatever the journal does.
 """
 
 import json
 import math
 import re
+import sys
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -44,10 +46,10 @@ def decode(data: bytes) -> Any:
     try:
         try:
             return msgspec.json.decode(data)
-        except msgspec.DecodeError:
-            if not _SURROGATE.search(data):
+        except msgspec.DecodeError as error:
+            if not isinstance(error, msgspec.ValidationError) and not _SURROGATE.search(data):
                 raise
-            return json.loads(data.decode(), parse_float=_finite, parse_constant=_finite)
+            return json.loads(data.decode(), parse_float=_float, parse_int=_int, parse_constant=_not_json)
     except (ValueError, msgspec.DecodeError) as error:
         raise ParseError("malformed_json", f"The message is not valid JSON: {error}") from None
 
@@ -89,7 +91,13 @@ def check_depth(data: bytes) -> None:
         raise Refused("too_deep", f"The message is nested more than {MAX_DEPTH} levels deep.")
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a JSON number")
-    return number
+def _float(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
+
+
+def _int(text: str) -> int | None:
+    return int(text) if len(text) <= sys.int_info.default_max_str_digits else None
+
+
+def _not_json(text: str) -> None:
+    raise ValueError(f"{text} is not a JSON value")

@@ -62,12 +62,14 @@ class RemoteError(GatewayError):
     """The other side's own error, which travels on unchanged."""
 
     def __init__(self, error: object) -> None:
-        self._wire = error if isinstance(error, dict) else {"code": self.code, "message": str(error)}
-        data, code = self._wire.get("data"), self._wire.get("code")
+        fields = error if isinstance(error, dict) else {"message": str(error)}
+        data, code = fields.get("data"), fields.get("code")
         reason = data.get("reason") if isinstance(data, dict) else None
-        super().__init__(str(reason or "remote_error"), str(self._wire.get("message")))
-        if isinstance(code, int):
+        super().__init__(str(reason or "remote_error"), str(fields.get("message", "An error with no message.")))
+        if type(code) is int:
             self.code = code
+        # Clients drop an error that lacks either, and then wait for ever.
+        self._wire = {**fields, "code": self.code, "message": self.message}
 
     def to_wire(self) -> dict[str, object]:
         return self._wire

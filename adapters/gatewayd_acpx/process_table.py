@@ -40,7 +40,8 @@ else:
             process = psutil.Process(pid)
             if process.status() == psutil.STATUS_ZOMBIE:
                 return None
-            start = round(process.create_time() * 1e6)
+            # The public create_time() is shifted when the clock is set; the kernel's own value never changes.
+            start = round(process._proc.create_time(monotonic=True) * 1e6)
             return wrapper.Process(pid, process.ppid(), os.getpgid(pid), os.getsid(pid), start)
         except (psutil.Error, OSError):
             return None

@@ -6,7 +6,8 @@ from gatewayd.acp import opening, prompting
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.session_store import AcpSessionStore
 from gatewayd.acp.table import ACP_METHODS
-from gatewayd.api.table import prepare
+from gatewayd.api.call import Call
+from gatewayd.api.table import Method, prepare
 from gatewayd.control.client import Client
 from gatewayd.control.gateway import Gateway
 from gatewayd.rpc.peer import Request
@@ -23,12 +24,16 @@ class AcpFace:
     async def request(self, request: Request) -> Any:
         entry = ACP_METHODS.get(request.method, ACP_METHODS["*"])
         self._client.last_request_id = request.id
-        return await entry.handler(self._attachments, *prepare(entry, self._gateway, self._client, request))
+        return await entry.handler(self._attachments, *self._arguments(entry, request))
 
     def notification(self, method: str, params: Any) -> None:
         request = Request(None, method, params)
         if method == "session/cancel":
-            prompting.cancel(self._attachments, *prepare(ACP_METHODS[method], self._gateway, self._client, request))
+            prompting.cancel(self._attachments, *self._arguments(ACP_METHODS[method], request))
         elif method not in ACP_METHODS:  # a request with no id must not reach the agent around the journal
-            arguments = prepare(ACP_METHODS["*"], self._gateway, self._client, request)
-            prompting.pass_on_notification(self._attachments, *arguments)
+            prompting.pass_on_notification(self._attachments, *self._arguments(ACP_METHODS["*"], request))
+
+    def _arguments(self, entry: Method, request: Request) -> tuple[Call, Any]:
+        # An extension's params may be a list, in which there is nothing for gatewayd to read.
+        opaque = entry.name == "*" and isinstance(request.params, list)
+        return prepare(entry, self._gateway, self._client, request, None if opaque else request.params)

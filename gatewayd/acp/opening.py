@@ -152,20 +152,21 @@ def _check_cwd(session: Session, cwd: str) -> None:
 
 
 def _stored(params: acp.NewSession) -> Json:
-    directories = tuple(
-        absolute_directory(path, "additionalDirectories") for path in params.additional_directories or ()
-    )
-    return {"additional_directories": directories, "system_prompt": params.system_prompt}
+    """The fields of the session's record that the request gives."""
+    stored: Json = {} if params.system_prompt is None else {"system_prompt": params.system_prompt}
+    if (paths := params.additional_directories) is not None:
+        stored["additional_directories"] = tuple(absolute_directory(path, "additionalDirectories") for path in paths)
+    return stored
 
 
 def _adopt(call: Call, params: acp.NewSession, session: Session) -> None:
     """What this client brings applies from the agent's next start."""
     if call.client.role != "operator":
         return
-    record, stored = session.record, _stored(params)
-    if params.additional_directories is not None and stored["additional_directories"] != record.additional_directories:
-        record.additional_directories = stored["additional_directories"]
-        call.gateway.sessions.save(session)
+    for name, value in _stored(params).items():
+        if getattr(session.record, name) != value:
+            setattr(session.record, name, value)
+            call.gateway.sessions.save(session)
     call.gateway.contexts.adopt(session, call.client, acp.for_agent(call.request.params, *_STORED_PARAMS))
 
 
@@ -186,15 +187,16 @@ def _session_info(record: SessionRecord) -> Json:
 
 @acp_method("session/close", changes=True)
 async def close(attachments: Attachments, call: Call, params: acp.InSession) -> Json:
-    call.check_may_stop(session := attachments.session(call, params.session_id))
-    await call.gateway.endings.close(session, "closed-by-client")
+    with suppress(NotFound):  # ACP: closing or deleting what is already gone succeeds
+        call.check_may_stop(session := attachments.session(call, params.session_id))
+        await call.gateway.endings.close(session, "closed-by-client")
     attachments.detach(params.session_id)
     return {}
 
 
 @acp_method("session/delete", changes=True)
 async def delete(attachments: Attachments, call: Call, params: acp.InSession) -> Json:
-    with suppress(NotFound):  # ACP: deleting what is already gone succeeds
+    with suppress(NotFound):
         call.check_may_stop(session := attachments.session(call, params.session_id))
         await call.gateway.endings.delete(session)
     attachments.detach(params.session_id)

@@ -48,7 +48,7 @@ class AcpViewer(Viewer):
 
     def relay(self, method: str, params: Any) -> None:
         # These are not journalled, so a client that is far behind misses some rather than growing our memory.
-        if self.answers_requests and len(self._waiting) < _MAX_WAITING_NOTIFICATIONS:
+        if len(self._waiting) < _MAX_WAITING_NOTIFICATIONS:
             self.in_order(lambda: self.client.peer.notify(method, self._addressed(params)))
 
     async def ask(self, method: str, params: Json) -> Any:

@@ -166,8 +166,8 @@ async def _call_tool(gateway: Gateway, client: Client, request: Request) -> Json
     try:
         action, params = _choose(TOOLS[name], arguments)
         entry = METHODS[action.method]
-        inner = Request(request.id, entry.name, {**params, "requesterSessionKey": client.own_session_key})
-        result = await entry.handler(*prepare(entry, gateway, client, inner))
+        params["requesterSessionKey"] = client.own_session_key
+        result = await entry.handler(*prepare(entry, gateway, client, request, params))
         text, failed = encode(action.shorten(msgspec.to_builtins(result))).decode(), False
     except GatewayError as error:  # as a result, so that the model reads it
         text, failed = f"{error.message[:2000]} {_ADVICE.get(error.reason, '')}".strip(), True

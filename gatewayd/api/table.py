@@ -83,8 +83,8 @@ def _check_access(entry: Method, gateway: Gateway, client: Client, name: str) ->
         raise Refused("forbidden", f"This process runs inside an agent's session, and may not call {name}.")
 
 
-def prepare(entry: Method, gateway: Gateway, client: Client, request: Request) -> tuple[Call, Any]:
+def prepare(entry: Method, gateway: Gateway, client: Client, request: Request, given: object) -> tuple[Call, Any]:
     """The handler's arguments, once the caller has been let in."""
-    _check_access(entry, gateway, client, request.method[:200])
-    params = parse_params(request.params, entry.params)
+    _check_access(entry, gateway, client, request.method[:200] if entry.name == "*" else entry.name)
+    params = parse_params(given, entry.params)
     return Call(gateway, client, request, params.requester_session_key), params

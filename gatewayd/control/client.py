@@ -5,12 +5,25 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gatewayd.backend import Runtime
-from gatewayd.codec import Json
+from gatewayd.codec import Json, dig
+from gatewayd.errors import MethodNotFound
 from gatewayd.rpc.peer import Peer, RequestId
 from gatewayd.store.records import Command
 from gatewayd.store.tokens import Token
 
 ClientRole = Literal["operator", "viewer", "agent"]
+
+READ_FILE, WRITE_FILE, ELICIT = "fs/read_text_file", "fs/write_text_file", "elicitation/create"
+FILE_CAPABILITIES = {READ_FILE: "readTextFile", WRITE_FILE: "writeTextFile"}
+# Terminals are not offered, and the rest are gatewayd's own names.
+_NEVER_FROM_AN_AGENT = ("terminal/", "_gatewayd/", "sessions.", "approvals.")
+
+
+def answer_for_nobody(method: str) -> Json:
+    """To an agent's request that no client can take."""
+    if method == ELICIT:
+        return {"action": "cancel"}
+    raise MethodNotFound(method)
 
 
 @dataclass(eq=False)
@@ -52,6 +65,16 @@ class Client:
     login: Login = field(default_factory=Login)
     last_request_id: RequestId = None  # of the last request that went on to an agent
     subscriptions: dict[str | None, Callable[[], None]] = field(default_factory=dict)  # key -> how to end it
+
+    def accepts(self, method: str, params: object) -> bool:
+        """Whether an agent's request or notification may go to this client."""
+        if self.role != "operator" or method.startswith(_NEVER_FROM_AN_AGENT):
+            return False
+        if method in FILE_CAPABILITIES:
+            return self.local and dig(self.capabilities, "fs", FILE_CAPABILITIES[method]) is True
+        if method == ELICIT:
+            return dig(self.capabilities, "elicitation", str(dig(params, "mode"))) is not None
+        return True
 
     @property
     def capabilities_for_agent(self) -> Json:

@@ -9,11 +9,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from gatewayd.codec import Json, Model, parse_params
+from gatewayd.control.client import READ_FILE
 from gatewayd.control.names import is_within
 from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, InvalidParams, NotFound, Refused
-
-READ, WRITE = "fs/read_text_file", "fs/write_text_file"
-CAPABILITY = {READ: "readTextFile", WRITE: "writeTextFile"}
 
 _MAX_FILE_BYTES = MAX_MESSAGE_BYTES // 2
 _Count = Annotated[int, Meta(ge=0, lt=2**32)]
@@ -26,7 +24,7 @@ class _Params(Model):
     limit: _Count | None = None
 
 
-def serve_from_disk(method: str, params: Json, directories: tuple[str, ...]) -> Json:
+def serve_from_disk(method: str, params: object, directories: tuple[str, ...]) -> Json:
     """Blocks, so run it in a thread."""
     request = parse_params(params, _Params)
     if not os.path.isabs(request.path) or "\0" in request.path:
@@ -38,7 +36,7 @@ def serve_from_disk(method: str, params: Json, directories: tuple[str, ...]) -> 
     try:
         if path.exists() and not path.is_file():  # opening a FIFO would wait for ever
             raise InvalidParams("not_a_file", f"{request.path} is not a regular file.")
-        return _read(path, request) if method == READ else _write(path, request)
+        return _read(path, request) if method == READ_FILE else _write(path, request)
     except FileNotFoundError:
         raise NotFound("file_not_found", f"{request.path} does not exist.") from None
     except (OSError, UnicodeError) as error:

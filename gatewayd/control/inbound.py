@@ -7,18 +7,17 @@ from typing import Any
 
 from anyio import to_thread
 
-from gatewayd.codec import Json, dig
-from gatewayd.control import files
+from gatewayd.codec import dig
 from gatewayd.control.approvals import REQUEST_PERMISSION, Approvals
 from gatewayd.control.awake import Awake
-from gatewayd.control.entries import MIXED_KINDS, STATE_KINDS, kind_of, kinds_of, parse
+from gatewayd.control.client import FILE_CAPABILITIES, WRITE_FILE, answer_for_nobody
+from gatewayd.control.entries import MIXED_KINDS, STATE_KINDS, TURN_END, kind_of, kinds_of, parse
 from gatewayd.control.feed import Viewer
+from gatewayd.control.files import serve_from_disk
 from gatewayd.control.options import Options
 from gatewayd.control.policy import CANCELLED
-from gatewayd.errors import Disconnected, GatewayError, InvalidParams, MethodNotFound, RequestCancelled
+from gatewayd.errors import Disconnected, GatewayError, InvalidParams, RequestCancelled
 from gatewayd.tasks import explain
-
-_ELICIT = "elicitation/create"
 
 
 @dataclass(eq=False)
@@ -33,9 +32,10 @@ class Inbound:
         awake = self.awake
         if awake.runtime.replaying:
             entries = [entry for entry in entries if kind_of(entry) == "available_commands_update"]
+        if TURN_END in (kinds := kinds_of(entries)):  # only gatewayd ends a run
+            entries = [entry for entry in entries if kind_of(entry) != TURN_END]
         if not entries or awake.session.deleted:
             return
-        kinds = kinds_of(entries)
         try:
             if not kinds.isdisjoint(STATE_KINDS):
                 for entry in entries:
@@ -48,47 +48,37 @@ class Inbound:
             self.on_unprompted_output(awake)
 
     def notification(self, method: str, params: Any) -> None:
-        for viewer in self.awake.session.feed.viewers:
+        for viewer in self._audience(method, params):
             viewer.relay(method, params)
 
     async def request(self, method: str, params: Any) -> Any:
         awake = self.awake
-        if not isinstance(params, dict | None):
-            raise InvalidParams("invalid_params", "`params` must be an object.")
-        params = params or {}
         if method == REQUEST_PERMISSION:
-            if not isinstance(params.get("options"), list) or not isinstance(params.get("toolCall"), dict):
+            if not isinstance(dig(params, "options"), list) or not isinstance(dig(params, "toolCall"), dict):
                 raise InvalidParams("invalid_params", "A permission request needs a `toolCall` and `options`.")
             return CANCELLED if awake.cancelling or awake.stuck else await self.approvals.ask(awake.session, params)
         if awake.stuck:
             raise RequestCancelled
-        if method in files.CAPABILITY:
+        if method in FILE_CAPABILITIES:
             return await self._file(method, params)
-        if method == _ELICIT:
-            viewer = self._one_client(lambda v: dig(v.client.capabilities, "elicitation", str(params.get("mode"))))
-            return await viewer.ask(method, params) if viewer else {"action": "cancel"}
-        if method.startswith("terminal/") or not (viewer := self._one_client(lambda _: True)):
-            raise MethodNotFound(method)
-        return await viewer.ask(method, params)
+        audience = self._audience(method, params)
+        return await audience[-1].ask(method, params) if audience else answer_for_nobody(method)
 
     def exited(self, error: GatewayError) -> None:
         self.on_exit(self.awake, error)
 
-    def _one_client(self, capability: Callable[[Viewer], object]) -> Viewer | None:
-        """Of those that have the capability, the last to prompt."""
-        viewers = reversed(self.awake.session.feed.viewers)
-        return next((v for v in viewers if v.answers_requests and capability(v) not in (None, False)), None)
+    def _audience(self, method: str, params: Any) -> list[Viewer]:
+        """The last to prompt comes last."""
+        viewers = self.awake.session.feed.viewers
+        return [viewer for viewer in viewers if viewer.answers_requests and viewer.client.accepts(method, params)]
 
-    async def _file(self, method: str, params: Json) -> Any:
-        name = files.CAPABILITY[method]
-        if editor := self._one_client(
-            lambda v: v.client.local and v.has_prompted and dig(v.client.capabilities, "fs", name)
-        ):
+    async def _file(self, method: str, params: Any) -> Any:
+        if editors := [viewer for viewer in self._audience(method, params) if viewer.has_prompted]:
             try:
-                return await editor.ask(method, params)
+                return await editors[-1].ask(method, params)
             except Disconnected:
-                if method == files.WRITE:  # the editor may have made it, and more since
+                if method == WRITE_FILE:  # the editor may have made it, and more since
                     raise
         record = self.awake.session.record
         directories = (record.cwd, *record.additional_directories)
-        return await to_thread.run_sync(files.serve_from_disk, method, params, directories)
+        return await to_thread.run_sync(serve_from_disk, method, params, directories)

@@ -7,7 +7,7 @@ from gatewayd.backend import Backend, Launch, Runtime
 from gatewayd.codec import Json
 from gatewayd.control.agents import Agents
 from gatewayd.control.awake import Awake
-from gatewayd.control.client import Client, Login
+from gatewayd.control.client import FILE_CAPABILITIES, Client, Login, answer_for_nobody
 from gatewayd.control.pool import Pool
 from gatewayd.control.spares import Spares, Unclaimed, hand_over
 from gatewayd.errors import AUTH_REQUIRED, RemoteError
@@ -30,10 +30,12 @@ class _ToClient(Unclaimed):
         self._client = client
 
     def notification(self, method: str, params: Any) -> None:
-        if self._client.peer.channel.writable:
+        if self._client.peer.channel.writable and self._client.accepts(method, params):
             self._client.peer.notify(method, params)
 
     async def request(self, method: str, params: Any) -> Any:
+        if method in FILE_CAPABILITIES or not self._client.accepts(method, params):  # files need a session
+            return answer_for_nobody(method)
         return await self._client.peer.request(method, with_request_id(params, self._client))
 
 

@@ -48,7 +48,9 @@ def is_within(path: str, directories: tuple[str, ...]) -> bool:
 
 
 def no_such_session(what: str, name: str) -> NotFound:
-    return NotFound("session_not_found", f"There is no session with {what} {name[:MAX_NAME_LENGTH]!r}.")
+    name = name[:MAX_NAME_LENGTH]
+    data = {"sessionId": name} if what == "id" else {}
+    return NotFound("session_not_found", f"There is no session with {what} {name!r}.", **data)
 
 
 def _is_text(text: str) -> bool:

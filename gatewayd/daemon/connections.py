@@ -38,7 +38,7 @@ class _Router:
         if not request.method.startswith(_OUR_NAMESPACES):
             return await self._acp.request(request)
         if entry := METHODS.get(request.method.removeprefix(EXTENSION_PREFIX)):
-            return await entry.handler(*prepare(entry, gateway, client, request))
+            return await entry.handler(*prepare(entry, gateway, client, request, request.params))
         raise MethodNotFound(request.method)
 
     def notification(self, method: str, params: Any) -> None:

@@ -20,7 +20,10 @@ RequestId = int | str | None
 
 CANCEL_REQUEST = "$/cancel_request"
 _LINGER_SECONDS = 5
-_LEADING_ID = re.compile(rb'\s*\{(?:\s*"\w+"\s*:\s*"[^"\\]*"\s*,)*?\s*"id"\s*:\s*(0|-?[1-9]\d{0,17}|"[\w .:/-]*")\s*,')
+_LEADING_ID = re.compile(
+    rb'\s*\{(?:\s*"\w+"\s*:\s*"[^"\\]*"\s*,)*?\s*"id"\s*:\s*(?P<id>0|-?[1-9]\d{0,17}|"[\w .:/-]*")\s*,'
+    rb'(?:\s*"jsonrpc"\s*:\s*"2.0"\s*,)?\s*(?P<answer>"result"|"error")?'
+)
 
 
 @dataclass(slots=True)
@@ -121,8 +124,12 @@ class Peer:
 
     def reject(self, error: GatewayError, message_start: bytes) -> None:
         """Answer a message that cannot be read; under its id if that can be seen, so that its sender stops waiting."""
-        match = _LEADING_ID.match(message_start[:256])
-        self.send(error_response(decode(match[1]) if match and isinstance(error, Refused) else None, error))
+        match = _LEADING_ID.match(message_start[:256]) if isinstance(error, Refused) else None
+        message_id = decode(match["id"]) if match else None
+        if match and match["answer"]:  # the id is one of ours, and means nothing to the sender
+            self._settle(message_id, {"error": error.to_wire()})
+            message_id = None
+        self.send(error_response(message_id, error))
 
     def input_ended(self) -> None:
         self._input_ended = True

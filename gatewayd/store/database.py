@@ -80,10 +80,9 @@ class Database:
         if self._connection.total_changes == self._checkpointed_changes:
             return
         async with self._checkpointing:
-            self._checkpointed_changes = self._connection.total_changes
             copied = 0
             for _ in range(5):
-                before, copied = copied, await to_thread.run_sync(_checkpoint, self._checkpointer)
+                before, copied = copied, await self._checkpoint_in_thread()
                 if copied < _WAL_PAGES:
                     return
                 if copied - before < _SMALL_STEP_PAGES:
@@ -92,13 +91,24 @@ class Database:
             # never gets one, so the short remainder is copied here, between writes.
             _checkpoint(self._connection)
 
+    async def _checkpoint_in_thread(self) -> int:
+        # SQLite before 3.51.3 can lose commits if one connection resets the WAL just as another starts a checkpoint.
+        # Only a fully copied WAL is reset, so after this write there is no reset until the checkpoint has ended.
+        try:
+            self.remember("checkpoint", os.urandom(8))
+        except sqlite3.OperationalError:  # a full disk, which a checkpoint may relieve
+            _checkpoint(self._connection)
+            raise
+        self._checkpointed_changes = self._connection.total_changes
+        return await to_thread.run_sync(_checkpoint, self._checkpointer)
+
     async def release_free_pages(self) -> None:
         """Give deleted data's space back to the file system, and clear it out of the WAL."""
         while self.value("PRAGMA freelist_count"):
             self._connection.executescript(f"PRAGMA incremental_vacuum({_SMALL_STEP_PAGES})")
             await asyncio.sleep(0)
         async with self._checkpointing:
-            await to_thread.run_sync(_checkpoint, self._checkpointer)
+            await self._checkpoint_in_thread()
             self.execute("PRAGMA busy_timeout = 0")  # somebody's backup may be reading; do not wait for it
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             self.execute("PRAGMA busy_timeout = 5000")
