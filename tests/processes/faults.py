@@ -1,0 +1,27 @@
+"""Crashes and failures at exact points in a real daemon."""
+
+import signal
+
+import psutil
+
+from tests.support.waiting import is_running, until
+
+OUTLIVES_ITS_STDIN = "on_stdin_closed = lambda: time.sleep(300)"
+DEAF_TO_TERM = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"  # and so are its children
+
+
+async def start_patched(daemon, patch, **settings):
+    """Start it with `patch`, which is Python, run first. Wrappers and scripted agents ignore PYTHONPATH."""
+    directory = daemon.root / "patch"
+    directory.mkdir()
+    (directory / "sitecustomize.py").write_text(patch)
+    await daemon.start(spawn_options={"env": {"PYTHONPATH": str(directory)}}, **settings)
+
+
+async def crash_with_wrapper(daemon, wrapper):
+    """The wrapper is stopped first, so that it has no moment in which to clean up."""
+    wrapper.send_signal(signal.SIGSTOP)
+    await until(lambda: wrapper.status() == psutil.STATUS_STOPPED)
+    await daemon.crash()
+    wrapper.kill()
+    await until(lambda: not is_running(wrapper))
