@@ -58,7 +58,7 @@ class Attachments:
         head = session.feed.head
         viewer = AcpViewer(session, self._client, session_id, head if position is None else min(position, head))
         self._viewers[session_id] = viewer
-        self._gateway.approvals.offer_pending(session, viewer)
+        self._gateway.approvals.offer_pending(viewer)
         return viewer
 
     def go_live(self, viewer: AcpViewer) -> None:

@@ -105,8 +105,10 @@ async def _join(
         raise InvalidParams("agent_mismatch", message)
     if reset:
         await call.gateway.endings.reset(session)
-    call.gateway.store.sessions.add_session_id(session.row_id, session_id)
     _adopt(call, params, session)
+    if session.record.acp.identity.state == "pending" and not attachments.controls(session):
+        await call.gateway.runtimes.ensure(session)  # only the agent knows its modes, and ACP cannot add them later
+    call.gateway.store.sessions.add_session_id(session.row_id, session_id)
     viewer = attachments.attach(session, session_id)
 
     async def history_then_live() -> None:
@@ -167,6 +169,9 @@ def _adopt(call: Call, params: acp.NewSession, session: Session) -> None:
         if getattr(session.record, name) != value:
             setattr(session.record, name, value)
             call.gateway.sessions.save(session)
+    if call.client.command and not session.record.command and call.client.agent_id == session.record.owner.agent_id:
+        session.record.command = call.client.command  # an export leaves it out
+        call.gateway.sessions.save(session)
     call.gateway.contexts.adopt(session, call.client, acp.for_agent(call.request.params, *_STORED_PARAMS))
 
 

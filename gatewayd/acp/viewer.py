@@ -21,8 +21,7 @@ _MAX_WAITING_NOTIFICATIONS = 256
 
 class AcpViewer(Viewer):
     def __init__(self, session: Session, client: Client, session_id: str, position: int) -> None:
-        super().__init__(session.feed, client, position)
-        self.session = session
+        super().__init__(session, client, position)
         self.session_id = session_id
         self._prefix = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":%b,"update":' % encode(
             session_id

@@ -25,7 +25,7 @@ def _spelt_as_called(call: Call, name: str) -> str:
 
 class _Updates(Viewer):
     def __init__(self, call: Call, session: Session, after_seq: int) -> None:
-        super().__init__(session.feed, call.client, after_seq)
+        super().__init__(session, call.client, after_seq)
         name, key = encode(_spelt_as_called(call, "sessions.update")), encode(session.key).replace(b"%", b"%%")
         # `key` and `seq` go last, so that no member of the agent's can stand in for them.
         self._template = b'{"jsonrpc":"2.0","method":' + name + b',"params":{"update":%b,"key":' + key + b',"seq":%d}}'

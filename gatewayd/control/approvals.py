@@ -62,10 +62,10 @@ class Approvals:
                 offer.cancel()  # which withdraws the request from that client
             self._announce()
 
-    def offer_pending(self, session: Session, viewer: Viewer) -> None:
+    def offer_pending(self, viewer: Viewer) -> None:
         """To a client that has just attached."""
         for approval in self.pending():
-            if approval.session is session or session.key in approval.session.record.owner.lineage:
+            if viewer.session.key in (approval.session.key, *approval.session.record.owner.lineage):
                 self._offer(approval, viewer)
 
     def resolve(self, approval_id: str, option_id: str, visible: Callable[[Session], bool]) -> None:
@@ -90,14 +90,14 @@ class Approvals:
 
     async def _await_answer(self, approval: Approval, viewer: Viewer) -> None:
         request = approval.request
-        if viewer.feed is not approval.session.feed:
+        if viewer.session is not approval.session:
             meta = dig(request, "_meta") if isinstance(dig(request, "_meta"), dict) else {}
             request = {**request, "_meta": {**meta, "gatewayd": {"sessionKey": approval.session.key}}}
         await viewer.caught_up()  # with the tool call that this is about
         answer = await viewer.ask(REQUEST_PERMISSION, request)  # an error ends this offer, and answers nothing
         outcome, option_id = dig(answer, "outcome", "outcome"), dig(answer, "outcome", "optionId")
         # `cancelled` from an ancestor's client is about its own turn, not the child's.
-        cancelled = outcome == "cancelled" and viewer.feed is approval.session.feed
+        cancelled = outcome == "cancelled" and viewer.session is approval.session
         if cancelled or (outcome == "selected" and option_id in approval.option_ids):
             approval.settle(answer)
 

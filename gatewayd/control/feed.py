@@ -3,13 +3,16 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gatewayd.codec import Json
 from gatewayd.control.client import Client
 from gatewayd.control.entries import notice_entry
 from gatewayd.store.journal import Batch, Journal, Role
 from gatewayd.tasks import Tasks, now_ms
+
+if TYPE_CHECKING:
+    from gatewayd.control.session import Session
 
 
 class Feed:
@@ -44,8 +47,9 @@ class Feed:
 class Viewer:
     """A client's place in a feed. One that falls behind holds only that number, and catches up from the journal."""
 
-    def __init__(self, feed: Feed, client: Client, position: int) -> None:
-        self.feed = feed
+    def __init__(self, session: "Session", client: Client, position: int) -> None:
+        self.session = session  # which keeps it, and so this feed, the one that look-ups find
+        self.feed = feed = session.feed
         self.client = client
         self.position = position
         self.started = False

@@ -11,7 +11,7 @@ from gatewayd.codec import dig
 from gatewayd.control.approvals import REQUEST_PERMISSION, Approvals
 from gatewayd.control.awake import Awake
 from gatewayd.control.client import FILE_CAPABILITIES, WRITE_FILE, answer_for_nobody
-from gatewayd.control.entries import MIXED_KINDS, STATE_KINDS, TURN_END, kind_of, kinds_of, parse
+from gatewayd.control.entries import MIXED_KINDS, STATE_KINDS, TURN_END, kind_of, kinds_of, parse, update_entry
 from gatewayd.control.feed import Viewer
 from gatewayd.control.files import serve_from_disk
 from gatewayd.control.options import Options
@@ -41,6 +41,8 @@ class Inbound:
                 for entry in entries:
                     if kind_of(entry) in STATE_KINDS:
                         self.options.note_update(awake, parse(entry))
+            if "session_info_update" in kinds and awake.session.record.title_is_users:
+                entries.append(update_entry("session_info_update", title=awake.session.record.title))
             awake.session.feed.append("agent", entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
         except sqlite3.Error as error:
             awake.runtime.abandon(explain(error))  # it must not work on where nobody can see
