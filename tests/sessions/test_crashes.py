@@ -1,0 +1,173 @@
+"""What a killed daemon, a dead agent and a failing disk leave behind."""
+
+import random
+import resource
+import shutil
+import sqlite3
+import sys
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+
+from tests.sessions.rig import (
+    agent_process,
+    counted,
+    hold,
+    long,
+    open_session,
+    prompts_received,
+    statuses,
+)
+from tests.support.client import RpcError, refusal
+from tests.support.waiting import is_running, until
+
+DATABASE = "gatewayd.db"
+
+
+def integrity(daemon):
+    """Of a copy, so that the next daemon still has to recover the write-ahead log itself."""
+    copy = daemon.root / "copy"
+    shutil.rmtree(copy, ignore_errors=True)
+    copy.mkdir()
+    for file in daemon.state_dir.glob(f"{DATABASE}*"):
+        shutil.copy(file, copy)
+    with closing(sqlite3.connect(f"file:{copy / DATABASE}?mode=rw", uri=True)) as database:
+        return database.execute("PRAGMA integrity_check").fetchall()
+
+
+async def replayed(daemon, session):
+    loader = await daemon.editor()
+    await loader.load(session)
+    await loader.close()
+    return loader.text()
+
+
+@pytest.mark.parametrize("crashes", [3, long(40)])
+async def test_after_kill_9_the_replay_holds_all_that_was_seen_and_the_editor_carries_on(daemon, crashes):
+    chance = random.Random(9)
+    editor, session = await open_session(daemon, "stdio")
+    for crash in range(crashes):
+        chunks, pause = chance.choice([(chance.randrange(1, 40), 0.001), (chance.randrange(1, 1500), 0.00001)])
+        enough = len(editor.received) + 1 + chunks
+        turn = await editor.start_prompt(session, f"!count(10**9, {pause})  # {crash}")
+        run = (await editor.status("main"))["activeRunId"]
+        await until(lambda enough=enough: len(editor.received) >= enough)
+        victim = daemon.background_process()
+        victim.kill()
+        assert (await refusal(turn)).reason == "disconnected"
+        seen = editor.text()
+        await until(lambda victim=victim: not is_running(victim))
+        assert integrity(daemon) == [("ok",)]
+
+        assert await editor.prompt(session, "again") == "end_turn"
+        replay = await replayed(daemon, session)
+        assert replay.startswith(seen)
+        assert replay.endswith("echo: again")
+        assert editor.text() == replay
+        assert await statuses(editor, run) == ["interrupted"]
+    assert editor.notices() == ["interrupted"] * crashes
+    assert len(prompts_received(daemon)) == 2 * crashes
+    print(f"{crashes} crashes, {len(editor.updates('agent_message_chunk'))} chunks seen, none lost")
+
+
+@pytest.mark.parametrize("ending", ["crash", "stop"])
+async def test_queued_messages_go_on_in_order_and_the_active_one_is_never_sent_again(daemon, client, ending):
+    key = await client.create()
+    active = await hold(client, key)
+    queued = [await client.send_to(key, text, idempotencyKey=text) for text in ("one", "two", "three")]
+    await client.call("sessions.cancel", runId=queued[1])
+    await getattr(daemon, ending)()
+    await daemon.start()
+
+    client = await daemon.connect()
+    assert await statuses(client, active, *queued) == ["interrupted", "done", "cancelled", "done"]
+    assert (await client.wait(active))["text"] == "held"
+    assert await client.send_to(key, "one", idempotencyKey="one") == queued[0]
+    assert prompts_received(daemon)[1:] == ["one", "three"]
+    status = await client.status(key)
+    assert (status["state"], status["activeRunId"], status["queued"]) == ("idle", None, 0)
+
+
+async def test_an_agent_that_dies_fails_the_run_with_its_status_and_stderr(daemon, client):
+    editor, session = await open_session(daemon)
+    dying = "!say(time.time()); print('out of cheese', file=sys.stderr, flush=True); os._exit(3)"
+    error = await refusal(editor.prompt(session, dying))
+    assert time.time() - float(editor.text()) < 2
+    assert (error.reason, error.error["data"]["exitStatus"]) == ("agent_exited", 3)
+    assert "out of cheese" in error.message
+    status = await client.status("main")
+    assert (status["state"], status["lastError"]) == ("error", error.message)
+
+    assert await client.turn("main", "!say(len(history()))") == "2"
+    status = await client.status("main")
+    assert (status["state"], status["lastError"]) == ("idle", None)
+
+
+async def test_an_agent_that_keeps_dying_is_woken_after_ever_longer_pauses(daemon):
+    await daemon.start("STARTED = time.time()")
+    client = await daemon.connect()
+    key = await client.create()
+    runs = [await client.send_to(key, "!say(f'{STARTED} {time.time()}'); os._exit(1)") for _ in range(3)]
+    lives = [[float(word) for word in (await client.wait(run))["text"].split()] for run in runs]
+    assert await statuses(client, *runs) == ["failed"] * 3
+    assert lives[1][0] - lives[0][1] >= 0.25
+    assert lives[2][0] - lives[1][1] >= 0.5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="prlimit is Linux's")
+@pytest.mark.parametrize("room", [0, 2**20], ids=["not even for the log", "for part of the turn"])
+async def test_a_full_disk_fails_the_turn_clearly_and_work_goes_on_when_space_returns(daemon, client, room):
+    editor, session = await open_session(daemon)
+    await editor.prompt(session, "committed")
+    agent = await agent_process(client, "main")
+    turn = await editor.start_prompt(session, "!say('held'); wait_for_file('go'); count(10**9)")
+    await until(lambda: editor.text().endswith("held"))
+    run = (await client.status("main"))["activeRunId"]
+
+    process = psutil.Process(daemon.process.pid)
+    unlimited = process.rlimit(resource.RLIMIT_FSIZE)
+    process.rlimit(resource.RLIMIT_FSIZE, (room, unlimited[1]))
+    try:
+        daemon.release("go")
+        error = await refusal(turn)
+        assert (error.reason, "disk space" in error.message) == ("store_failed", True)
+        await until(lambda: not is_running(agent), 10)
+        assert await replayed(daemon, session) == editor.text()
+        if not room:
+            assert (await refusal(editor.prompt(session, "no room"))).reason == "store_failed"
+    finally:
+        process.rlimit(resource.RLIMIT_FSIZE, unlimited)
+
+    assert await editor.prompt(session, "!say(history()[0])") == "end_turn"
+    numbers = editor.text().partition("held")[2].removesuffix("committed")
+    assert numbers == counted(numbers.count(" "))
+    await daemon.crash()
+    assert integrity(daemon) == [("ok",)]
+    await daemon.start()
+    assert await replayed(daemon, session) == editor.text()
+    assert await statuses(await daemon.connect(), run) == ["failed"]
+
+
+async def test_a_damaged_database_is_reported_and_never_taken_for_an_empty_one(daemon, client):
+    editor, session = await open_session(daemon)
+    await editor.prompt(session, "!say('precious ' * 5000)")
+    await daemon.stop()
+    file = daemon.state_dir / DATABASE
+    whole = file.read_bytes()
+
+    for damaged in (b"", b"junk" * 25 + whole[100:], whole[: len(whole) // 2]):
+        file.write_bytes(damaged)
+        status, _, complaint = await daemon.cli("serve")
+        assert status != 0
+        assert "damaged" in complaint
+        assert str(file) in complaint
+        assert file.read_bytes() == damaged
+
+    # Inside the transcript, which start-up does not read.
+    page = (whole.index(b"precious " * 400) // 4096 + 1) * 4096
+    file.write_bytes(whole[:page] + b"\xff" * 4096 + whole[page + 4096 :])
+    await daemon.start()
+    with pytest.raises(RpcError, match="gatewayd doctor"):
+        await replayed(daemon, session)
