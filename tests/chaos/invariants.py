@@ -1,0 +1,106 @@
+"""What must be true once the users of a `World` have stopped."""
+
+from collections import Counter
+from contextlib import suppress
+
+from tests.chaos.junk import check_log, check_messages, response_counts
+from tests.support.client import Client, RpcError
+from tests.support.waiting import until
+
+TURN_END = "_gatewayd/turn_end"
+SETTLING_SECONDS = 60  # an agent that keeps crashing is woken with back-off
+
+
+async def settle(world, auditor):
+    """Nothing is cancelled here: whatever is under way has to end by itself."""
+
+    async def quiet():
+        for approval in (await auditor.call("approvals.list"))["approvals"]:
+            with suppress(RpcError):
+                await auditor.call("approvals.resolve", approvalId=approval["approvalId"], optionId="allow")
+        done = all(call.done() for call in world.calls)
+        status = await auditor.call("gateway.status")
+        return done and status["activeRuns"] == status["queuedRuns"] == 0
+
+    await until(quiet, SETTLING_SECONDS)
+
+
+async def free_every_process(world, auditor):
+    rows = (await auditor.call("sessions.list", limit=1000))["sessions"]
+    assert [row for row in rows if row["state"] == "running" or row["activeRunId"]] == []
+    for row in rows:
+        await auditor.call("sessions.close", key=row["key"])
+    await auditor.call("agents.loginCommand")  # which drops the spare
+
+    async def nothing_left():
+        return not (await auditor.call("leases.list", limit=0))["leases"] and not world.agent_processes()
+
+    await until(nothing_left)
+    return [row["key"] for row in rows]
+
+
+async def read_journal(daemon, key):
+    reader = await daemon.connect()
+    last_seq = (await reader.call("sessions.subscribe", key=key, afterSeq=0))["lastSeq"]
+    await until(lambda: len(reader.updates()) >= last_seq)
+    await reader.close()
+    return reader
+
+
+def check_responses(client):
+    asked = Counter(message["id"] for message in client.sent if "id" in message and "method" in message)
+    assert response_counts(client) <= asked if client.closed else response_counts(client) == asked
+    check_messages(client)
+
+
+def endings_in(journal):
+    """runId -> (prompt, ending). Turns never overlap, and each that began has one ending."""
+    marks = [each for each in journal.updates() if each["sessionUpdate"] in ("user_message_chunk", TURN_END)]
+    prompts, endings = marks[::2], marks[1::2]
+    run_ids = [prompt.get("messageId") for prompt in prompts]
+    assert run_ids == [ending.get("runId") for ending in endings]
+    assert len(set(run_ids)) == len(run_ids)
+    return {end["runId"]: (prompt["content"]["text"], end) for prompt, end in zip(prompts, endings, strict=True)}
+
+
+async def check_runs(world, auditor, journals):
+    begun = {run_id: turn for journal in journals.values() for run_id, turn in endings_in(journal).items()}
+    for run_id in begun.keys() | {run_id for run_id, key in world.runs.items() if key not in world.deleted}:
+        status = (await auditor.wait(run_id, timeoutSeconds=0))["status"]
+        assert status == begun[run_id][1]["status"] if run_id in begun else status in ("cancelled", "killed")
+    for text, ending in begun.values():
+        assert world.stop_reasons.get(text, ending["stopReason"]) == ending["stopReason"]
+    prompts = (each["params"]["prompt"][-1]["text"] for each in world.daemon.agent_received("session/prompt"))
+    assert [text for text, times in Counter(prompts).items() if times > 1 and text.startswith("!")] == []
+    return Counter(ending["status"] for _, ending in begun.values())
+
+
+async def check_viewer(viewer, journal, view):
+    """It has seen the start of the journal, and if it is still there, all of it."""
+    whole = view(journal)
+    if viewer.attached:
+        await until(lambda: viewer.client.closed or len(view(viewer.client)) >= len(whole))
+    seen = view(viewer.client)
+    assert seen == whole[: len(seen)]
+
+
+async def check_all(world):
+    """Return how many runs ended in each way."""
+    auditor = await world.daemon.connect()
+    await settle(world, auditor)
+    for call in world.calls:
+        call.result()
+    journals = {key: await read_journal(world.daemon, key) for key in await free_every_process(world, auditor)}
+    for client in world.clients:
+        check_responses(client)
+    for viewer in world.subscribers:
+        numbers = [message["params"]["seq"] for message in viewer.client.messages("sessions.update")]
+        assert numbers == list(range(1, len(numbers) + 1))
+    for viewers, view in ((world.editors, Client.text), (world.subscribers, Client.updates)):
+        for viewer in viewers:
+            if viewer.key in journals.keys() - world.deleted:
+                await check_viewer(viewer, journals[viewer.key], view)
+    outcomes = await check_runs(world, auditor, journals)
+    check_log(world.daemon)
+    await auditor.close()
+    return outcomes
