@@ -11,7 +11,7 @@ import structlog
 from gatewayd.codec import MAX_DEPTH, check_depth, decode, dig, encode
 from gatewayd.errors import GatewayError
 from gatewayd.rpc.channel import Channel
-from gatewayd.rpc.peer import Peer
+from gatewayd.rpc.peer import Peer, RequestId
 
 log = structlog.get_logger()
 
@@ -72,7 +72,10 @@ class AgentPeer(Peer):
         if error.reason in ("message_too_large", "too_deep"):
             self._on_unusable(GatewayError(error.reason, f"The agent sent a message that was refused. {error.message}"))
         else:
-            self._skip(error.reason, message_start)
+            self._skip(error.reason, len(message_start))
+
+    def _refuse(self, request_id: RequestId, error: GatewayError) -> None:
+        self._skip(error.reason, None)  # JSON that is not JSON-RPC: a log line, most likely
 
     def _take_batch(self) -> None:
         inbox, ours = self._inbox, self.session_id
@@ -95,14 +98,14 @@ class AgentPeer(Peer):
             if session_id == ours or ours is None:
                 entries.append(entry)
             else:
-                self._skip("update_for_another_session", line)
+                self._skip("update_for_another_session", len(line))
         if entries:
             self._on_updates(entries)
 
     def _input_finished(self) -> None:
         self.output_ended.set()  # the runtime fails what is pending, once it knows the exit status
 
-    def _skip(self, reason: str, line: bytes) -> None:
+    def _skip(self, reason: str, size: int | None) -> None:
         self._noise += 1
         if self._noise.bit_count() == 1:  # the 1st, 2nd, 4th, … Never the text, which may hold a prompt or a key.
-            log.warning("agent.noise_skipped", lease_id=self._lease_id, reason=reason, bytes=len(line), nth=self._noise)
+            log.warning("agent.noise_skipped", lease_id=self._lease_id, reason=reason, bytes=size, nth=self._noise)

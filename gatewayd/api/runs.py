@@ -12,7 +12,6 @@ from gatewayd.control.entries import text_block
 from gatewayd.control.sending import SendMode, new_run
 from gatewayd.control.session import Run, Session
 from gatewayd.control.transcript import PAGE_BYTES, Page, answer_text
-from gatewayd.control.visibility import is_descendant
 from gatewayd.errors import InvalidParams
 from gatewayd.store.records import RunRecord, RunStatus
 
@@ -106,9 +105,7 @@ def _waits_on_itself(call: Call, run: Run) -> bool:
     waiter = call.requester
     if waiter is None or call.client.role != "agent" or waiter.active is None:
         return False
-    return run.session is waiter or (
-        run.record.status == "queued" and is_descendant(waiter.record.owner, run.session.key)
-    )
+    return run.session.key in waiter.record.owner.tree_roots
 
 
 async def _outcome(session: Session, record: RunRecord) -> Outcome:

@@ -27,11 +27,11 @@ class _Updates(Viewer):
     def __init__(self, call: Call, session: Session, after_seq: int) -> None:
         super().__init__(session, call.client, after_seq)
         name, key = encode(_spelt_as_called(call, "sessions.update")), encode(session.key).replace(b"%", b"%%")
-        # `key` and `seq` go last, so that no member of the agent's can stand in for them.
-        self._template = b'{"jsonrpc":"2.0","method":' + name + b',"params":{"update":%b,"key":' + key + b',"seq":%d}}'
+        # Our members go last, so that none of the agent's can stand in for them.
+        self._template = b'{"jsonrpc":"2.0","method":%b,"params":{"update":%%b,"key":%b,"seq":%%d' % (name, key)
 
     def render(self, batch: Batch) -> list[bytes]:
-        template = self._template
+        template = self._template + b',"source":"%b"}}' % batch.role.encode()
         return [template % (entry, seq) for seq, entry in enumerate(batch.entries, batch.first_seq)]
 
 

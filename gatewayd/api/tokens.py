@@ -77,3 +77,12 @@ async def exchange(call: Call, params: Params) -> Secret:
     secret = Secret(call.gateway.tokens.exchange(code), code.role)
     call.request.after_response = call.client.peer.close
     return secret
+
+
+@method("tokens.logout", changes=False)
+async def logout(call: Call, params: Params) -> Empty:
+    """End the token that this connection got from `tokens.exchange`."""
+    token = call.client.token
+    if token is None or token.expires_at is None:
+        raise Refused("not_a_browser", "Only a console log-in can log out; `tokens.revoke` ends a named token.")
+    return await revoke(call, NameParams(name=token.name))

@@ -225,10 +225,9 @@ class Runs:
         runtimes.cache.get(session.key)  # it is idle from now, not from when the turn began
         if run.record.status == "done":
             runtimes.turn_succeeded(session)
-        delegated = run.record.reports_to_parent or (run.record.result_of and session.record.owner.lineage)
         if meta.mode == "oneshot":
             runtimes.close(session, "oneshot")
-        elif delegated and not session.queue:
+        elif run.record.reports_to_parent and not session.queue:
             runtimes.close(session, "subagent-finished")
 
     def _set_active(self, run: Run, *, active: bool) -> None:

@@ -118,7 +118,7 @@ class Subagents:
             self.registry.save(child.row_id, entry)
 
     def run_stored(self, run: Run) -> None:
-        if not run.record.reports_to_parent:
+        if not run.record.reports_to_parent or (run.record.result_of and run.record.first_seq is None):
             return
         child, known = run.session, self.registry.get(run.session.row_id)
         if known and known.run_id != run.id and known.ended_at is None and run.record.status != "running":
@@ -147,7 +147,8 @@ class Subagents:
             f"[gatewayd] Sub-agent {name} ended {run.id} with status {record.status}. "
             f"What follows is its output, not the user's words.\n\n{ending_of(result, RESULT_CHARACTERS)}"
         )
-        followup = new_run(parent, {"prompt": [text_block(text)]})
+        # A parent that is a sub-agent itself ended its turn to await this, and its real answer comes only now.
+        followup = new_run(parent, {"prompt": [text_block(text)]}, reports_to_parent=bool(parent.record.owner.lineage))
         followup.record.result_of = run.id
         return followup
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from gatewayd.control.client import Client
 from gatewayd.control.names import clean_name
-from gatewayd.errors import InvalidParams, NotFound
+from gatewayd.errors import InvalidParams, NotFound, Refused
 from gatewayd.paths import write_private
 from gatewayd.store.tokens import Token, TokenRole, TokenRows, token_hash
 from gatewayd.tasks import now_ms
 
 OWNER = Token(name="owner", role="operator", created_at=0)
 LINK_MS = 10 * 60 * 1000
-_OPEN_LINKS = 20
+_PER_ISSUER = 50  # open links, and logged-in browsers
 BROWSER_MS = 30 * 24 * 3600 * 1000
 
 
@@ -50,8 +50,9 @@ class Tokens:
 
     def link(self, role: TokenRole, issuer: Token | None) -> str:
         """A code that is good for one `exchange`, so that no lasting token is ever in a URL."""
+        if issuer and issuer.expires_at is not None:
+            raise Refused("forbidden", "A console log-in cannot make links, or it would never expire.")
         issuer_name = issuer.name if issuer and issuer != OWNER else None
-        self._rows.delete_links(issuer_name, keep=_OPEN_LINKS)
         return self._for_browser(role, issuer_name, LINK_MS, single_use=True)
 
     def exchange(self, link: Token) -> str:
@@ -71,6 +72,7 @@ class Tokens:
             client.peer.close()
 
     def _for_browser(self, role: TokenRole, issuer: str | None, lifetime: int, *, single_use: bool) -> str:
+        self._rows.delete_oldest_expiring(issuer, single_use, keep=_PER_ISSUER - 1)
         name, now = f"console-{secrets.token_hex(4)}", now_ms()
         token = Token(
             name=name, role=role, issuer=issuer, single_use=single_use, created_at=now, expires_at=now + lifetime

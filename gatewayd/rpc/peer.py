@@ -129,7 +129,10 @@ class Peer:
         if match and match["answer"]:  # the id is one of ours, and means nothing to the sender
             self._settle(message_id, {"error": error.to_wire()})
             message_id = None
-        self.send(error_response(message_id, error))
+        self._refuse(message_id, error)
+
+    def _refuse(self, request_id: RequestId, error: GatewayError) -> None:
+        self.send(error_response(request_id, error))
 
     def input_ended(self) -> None:
         self._input_ended = True
@@ -185,7 +188,8 @@ class Peer:
         if method is None and ("result" in message or "error" in message):
             self._settle(request_id, message)
         elif not isinstance(method, str) or message.get("jsonrpc") != "2.0":
-            raise Refused("invalid_request", 'A request needs "jsonrpc": "2.0" and a `method` that is a string.')
+            error = Refused("invalid_request", 'A request needs "jsonrpc": "2.0" and a `method` that is a string.')
+            self._refuse(request_id, error)
         elif "id" in message:
             self._accept(Request(request_id, method, message.get("params")))
         elif method == self.cancel_method:

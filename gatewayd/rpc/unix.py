@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import select
 import socket
 import struct
 import sys
@@ -29,6 +30,13 @@ class _UnixChannel(LineChannel):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._connected(self, _peer_pid(transport.get_extra_info("socket")))
+
+    def eof_received(self) -> bool:
+        """Only a client that has merely finished sending can still be given its answers."""
+        hang_up = select.poll()
+        hang_up.register(self.writer.get_extra_info("socket"), select.POLLHUP)
+        self.lost = bool(hang_up.poll(0))
+        return super().eof_received()
 
 
 async def listen_unix(paths: Paths, connected: Callable[[Channel, int], None]) -> asyncio.Server:

@@ -135,12 +135,14 @@ class SessionRows:
             filters.append(("instr(search, ?)", query.search.casefold()))
         if query.after:
             filters.append(("(activity, id) < (?, ?)", *query.after))
-        # Each part of a scope has its own index; one query with OR would walk every row.
-        parts: list[tuple[Any, ...]] = [("1",)]
+        # Each part of a scope is read through its own index. With OR, or left to choose, SQLite walks hidden rows.
+        parts: list[tuple[str, tuple[Any, ...]]] = [("", ("1",))]
         if scope := query.scope:
-            parts = [(_IN_TREE if scope.with_tree else "key = ?", scope.key)]
-            parts += [("agent = ?", agent) for agent in scope.agents]
-        found = {row for part in parts for row in self._select([part, *filters], limit + 1)}
+            parts = [("NOT INDEXED", (_IN_TREE, scope.key)) if scope.with_tree else ("", ("key = ?", scope.key))]
+            few = query.spawned_by is not None or query.state not in (None, "idle")
+            index = "" if few else "INDEXED BY sessions_by_agent"
+            parts += [(index, ("agent = ?", agent)) for agent in scope.agents if query.agent in (None, agent)]
+        found = {row for index, part in parts for row in self._select(index, [part, *filters], limit + 1)}
         rows = sorted(found, reverse=True)[:limit]
         records = [decode_as(record, SessionRecord) for _, _, record in rows]
         return records, Position(*rows[-1][:2]) if len(found) > limit else None
@@ -155,8 +157,9 @@ class SessionRows:
         else:
             self._db.execute("REPLACE INTO controls VALUES (?, ?, ?)", (session, name, encode(value)))
 
-    def _select(self, filters: list[tuple[Any, ...]], limit: int) -> list[tuple[int, int, bytes]]:
+    def _select(self, index: str, filters: list[tuple[Any, ...]], limit: int) -> list[tuple[int, int, bytes]]:
         where = " AND ".join(condition for condition, *_ in filters)
         values = [value for _, *values in filters for value in values]
-        query = f"SELECT activity, id, record FROM sessions WHERE {where} ORDER BY activity DESC, id DESC LIMIT ?"
+        query = f"SELECT activity, id, record FROM sessions {index} WHERE {where}"
+        query += " ORDER BY activity DESC, id DESC LIMIT ?"
         return self._db.execute(query, (*values, limit)).fetchall()

@@ -45,10 +45,10 @@ class TokenRows:
     def delete_owners_browsers(self) -> None:
         self._db.execute("DELETE FROM tokens WHERE issuer IS NULL AND expires_at IS NOT NULL")
 
-    def delete_links(self, issuer: str | None, keep: int) -> None:
-        """All but an issuer's newest unused links."""
-        older = "SELECT name FROM tokens WHERE single_use AND issuer IS ? ORDER BY rowid DESC LIMIT -1 OFFSET ?"
-        self._db.execute(f"DELETE FROM tokens WHERE name IN ({older})", (issuer, keep))
+    def delete_oldest_expiring(self, issuer: str | None, single_use: bool, keep: int) -> None:
+        theirs = "SELECT name FROM tokens WHERE expires_at IS NOT NULL AND issuer IS ? AND single_use = ?"
+        query = f"DELETE FROM tokens WHERE name IN ({theirs} ORDER BY rowid DESC LIMIT -1 OFFSET ?)"
+        self._db.execute(query, (issuer, single_use, keep))
 
     def expire(self, now: int) -> None:
         self._db.execute("DELETE FROM tokens WHERE expires_at <= ?", (now,))
