@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,11 @@ import click
 
 from gatewayd.client.link import Target
 from gatewayd.client.rpc import RpcClient
+from gatewayd.errors import GatewayError
+
+Json = dict[str, Any]
+
+PERMISSIONS = ("ask", "approve-reads", "approve-all", "deny-all")
 
 # C0 and C1 controls apart from tab and newline, the bidirectional overrides, and lone surrogates.
 _NOT_PRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,6 +50,16 @@ def resolve(client: RpcClient, name: str, *, allow_prefix: bool = True) -> str:
     return str(client.call("sessions.resolve", name=name, allowPrefix=allow_prefix)["key"])
 
 
+def find_session(client: RpcClient, name: str) -> str | None:
+    """The key of the session with exactly this key, label or id, if there is one."""
+    try:
+        return resolve(client, name, allow_prefix=False)
+    except GatewayError as error:
+        if error.reason != "session_not_found":
+            raise
+        return None
+
+
 def printable(text: str) -> str:
     """Agents' and users' text must never reach a terminal as control sequences."""
     return _NOT_PRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
@@ -51,3 +67,44 @@ def printable(text: str) -> str:
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value))
+
+
+def one_line(value: object) -> str:
+    """For a name or a cell, where a line break could pass for another row."""
+    return re.sub("[\t\n\u2028\u2029]", " ", printable(str(value)))
+
+
+def tell(message: str) -> None:
+    """A remark for the person. It goes to stderr, so that stdout holds only data."""
+    click.echo(printable(message), err=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def command_line(target: Target, *words: str) -> str:
+    """A command to suggest, which reaches the same gateway as this one did."""
+    import shlex
+
+    given = click.get_current_context().params
+    names = ("url", "token_file") if target.url else ("state_dir",)
+    options = [word for name in names if given.get(name) for word in (f"--{name.replace('_', '-')}", given[name])]
+    return shlex.join(["gatewayd", *words, *options])
+
+
+def message_text(words: tuple[str, ...]) -> str:
+    """A TEXT argument. None, or `-`, means stdin."""
+    if words in ((), ("-",)):
+        if sys.stdin.isatty():
+            tell("Type the message, then Ctrl-D on a line of its own.")
+        data = sys.stdin.buffer.read()
+    else:
+        data = " ".join(words).encode(errors="surrogateescape")
+    try:
+        text = data.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError as error:
+        raise click.UsageError(f"The message is not UTF-8 text, from byte {error.start} on.") from None
+    if not text.strip():
+        raise click.UsageError("The message is empty. Give it as TEXT, or on stdin.")
+    return text

@@ -1,28 +1,66 @@
-"""The tree of commands. Each is imported only when it runs, so that none pays for another's libraries."""
+"""The tree of commands, and the one place where an error becomes a message and an exit status."""
 
-from importlib import import_module
+import io
+import sys
 
 import click
 
 from gatewayd import __version__
+from gatewayd.cli import exit_status
+from gatewayd.cli.common import tell
+from gatewayd.cli.lazy import LazyGroup
+from gatewayd.errors import GatewayError
 
-_COMMANDS = {"serve": "serve"}  # command -> its module in this package
+_COMMANDS = {
+    "prompt": "prompt:prompt",
+    "attach": "attach:attach",
+    "sessions": "sessions:sessions",
+    "approvals": "approvals:approvals",
+    "console": "access:console",
+    "acp": "stdio:acp",
+    "mcp": "stdio:mcp",
+    "serve": "serve:serve",
+    "status": "operate:status",
+    "stop": "operate:stop",
+    "agents": "operate:agents",
+    "leases": "operate:leases",
+    "token": "access:token",
+    "doctor": "doctor:doctor",
+    "setup": "setup:setup",
+    "completion": "completion:completion",
+}
+_NEXT_STEPS = {
+    "session_not_found": "`gatewayd sessions list` shows the sessions.",
+    "approval_not_found": "`gatewayd approvals list` shows what is waiting.",
+    "token_not_found": "`gatewayd token list` shows the tokens.",
+    "cwd_missing": "Give --cwd a directory on the gateway's machine.",
+    "not_running": "`gatewayd serve` starts it, and so does the first prompt.",
+    "disconnected": "`gatewayd status` tells whether it is still running.",
+}
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _COMMANDS.get(cmd_name)
-        return getattr(import_module(f"gatewayd.cli.{module}"), cmd_name) if module else None
-
-
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup,
+    lazy=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="To begin: gatewayd prompt hello",
+)
 @click.version_option(__version__, message="gatewayd %(version)s")
 def gatewayd() -> None:
     """A daemon between editors and coding agents."""
 
 
 def run() -> None:
-    gatewayd(prog_name="gatewayd")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the locale may lack a character that an agent used
+    try:
+        sys.exit(gatewayd(prog_name="gatewayd", standalone_mode=False))
+    except click.ClickException as error:
+        error.show(shown := io.StringIO())
+        tell(shown.getvalue().rstrip())
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(exit_status.CANCELLED)
+    except GatewayError as error:
+        tell(f"gatewayd: {error.message} {_NEXT_STEPS.get(error.reason, '')}".rstrip())
+        sys.exit(exit_status.of_error(error))
