@@ -70,6 +70,7 @@ def _opencode(home, url):
         "enabled_providers": ["mock"],
         "provider": {"mock": provider},
         "permission": {"bash": "ask"},
+        "agent": {"trusting": {"mode": "primary", "permission": {"bash": "allow"}}},  # a mode that does not ask
         "share": "disabled",
     }
     _write(home / ".config/opencode/opencode.json", json.dumps(config))

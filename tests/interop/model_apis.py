@@ -8,7 +8,7 @@ from tests.interop.model_script import Conversation, ToolCall, new_id, reply_to
 
 
 def anthropic_messages(body):
-    chat = Conversation([tool["name"] for tool in body.get("tools", [])])
+    chat = Conversation(body["model"], [tool["name"] for tool in body.get("tools", [])])
     for content in (message["content"] for message in body["messages"] if message["role"] == "user"):
         for part in [{"text": content}] if isinstance(content, str) else content:
             if part.get("type") == "tool_result":
@@ -34,7 +34,7 @@ def anthropic_messages(body):
 
 
 def openai_chat_completions(body):
-    chat = Conversation([tool["function"]["name"] for tool in body.get("tools", [])])
+    chat = Conversation(body["model"], [tool["function"]["name"] for tool in body.get("tools", [])])
     for message in body["messages"]:
         if message["role"] == "user":
             chat.add_user(message["content"])
@@ -57,18 +57,20 @@ def openai_chat_completions(body):
 
 
 def openai_responses(body):
-    chat = Conversation([tool.get("name", tool["type"]) for tool in body.get("tools", [])])
+    chat = Conversation(body["model"], [tool.get("name", tool["type"]) for tool in body.get("tools", [])])
     for entry in body["input"]:
         if entry.get("role") == "user":
             chat.add_user(entry["content"])
         elif entry.get("type") == "function_call_output":
             chat.add_output(entry["output"])
+        elif entry.get("type") == "tool_search_output":
+            chat.tools += [f"{space['name']}/{tool['name']}" for space in entry["tools"] for tool in space["tools"]]
+            chat.add_output("")
     reply = reply_to(chat)
     response_id = new_id("resp")
     yield {"type": "response.created", "response": {"id": response_id}}
     if isinstance(reply, ToolCall):
-        item = {"type": "function_call", "id": new_id("fc"), "call_id": reply.id, "name": reply.name}
-        item["arguments"] = json.dumps(reply.arguments)
+        item = {"id": new_id("fc"), "call_id": reply.id, **responses_call(reply)}
     else:
         item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
         yield {"type": "response.output_item.added", "output_index": 0, "item": item}
@@ -82,9 +84,18 @@ def openai_responses(body):
     yield {"type": "response.completed", "response": {"id": response_id, "usage": usage}}
 
 
+def responses_call(call):
+    if call.name == "tool_search":
+        return {"type": "tool_search_call", "execution": "client", "arguments": call.arguments}
+    space, _, name = call.name.rpartition("/")
+    return {"type": "function_call", "namespace": space or None, "name": name, "arguments": json.dumps(call.arguments)}
+
+
 def gemini_generate_content(body):
     groups = body.get("tools", [])
-    chat = Conversation([tool["name"] for group in groups for tool in group.get("functionDeclarations", [])])
+    chat = Conversation(
+        body["model"], [tool["name"] for group in groups for tool in group.get("functionDeclarations", [])]
+    )
     for message in body["contents"]:
         for part in message["parts"] if message.get("role") == "user" else []:
             if "functionResponse" in part:
@@ -122,6 +133,7 @@ class ModelHandler(BaseHTTPRequestHandler):
         if api is None or not (api is gemini_generate_content or body.get("stream")):
             self.send_error(404, "The mock serves streaming generation only.")
             return
+        body.setdefault("model", path.rpartition("/")[2].partition(":")[0])  # Gemini names it in the path
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()

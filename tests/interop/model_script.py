@@ -6,6 +6,8 @@ call TOOL JSON        calls the offered tool whose name ends with TOOL, then ans
 delegate AGENT: TASK  calls sessions_spawn, waits for that run, then answers "done: OUTPUT"
 hold NAME until FILE  answers "NAME begins. ", and "NAME ends. " once FILE exists
 recall                answers "first: " and the conversation's first prompt
+model                 answers with the name of the model that the agent asked for
+search QUERY          calls Codex's tool_search, which makes the tools it finds available, then answers "done: "
 tools                 answers with the names of the tools that the agent offered
 anything else         answers "ok"
 """
@@ -36,6 +38,7 @@ def texts(content):
 class Conversation:
     """What the script needs of a request, whichever API it came through."""
 
+    model: str
     tools: list
     prompts: list = field(default_factory=list)
     outputs: list = field(default_factory=list)  # of the tools called since the newest prompt
@@ -75,6 +78,10 @@ def reply_to(chat):
         case "call", _:
             tool, _, arguments = rest.partition(" ")
             return call(chat, tool, json.loads(arguments))
+        case "search", _:
+            return call(chat, "tool_search", {"query": rest, "limit": 20})
+        case "model", _:
+            return [chat.model]
         case "say", _:
             return [rest]
         case "hold", _:

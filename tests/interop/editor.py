@@ -1,0 +1,41 @@
+"""What the tests with real agents do as an editor."""
+
+from tests.support.waiting import until
+
+REQUEST_PERMISSION = "session/request_permission"
+PATIENCE = 120  # a real agent takes seconds to start on a quiet machine
+
+
+def allow_once(params):
+    option = next(option for option in params["options"] if option["kind"] == "allow_once")
+    return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
+
+
+async def open_editor(daemon, agent, **capabilities):
+    """On `gatewayd acp --agent AGENT`. It allows whatever it is asked."""
+    editor = await daemon.bridge("--agent", agent)
+    editor.handlers[REQUEST_PERMISSION] = allow_once
+    await editor.initialize(**capabilities)
+    return editor
+
+
+async def answer_to(editor, session, prompt):
+    """All that the agent says in a turn that must end normally."""
+    before = len(editor.text())
+    assert await editor.prompt(session, prompt) == "end_turn"
+    return editor.text()[before:]
+
+
+async def until_said(client, text):
+    await until(lambda: text in client.text(), PATIENCE)
+
+
+async def until_status(client, key, condition):
+    async def holds():
+        return condition(await client.status(key))
+
+    await until(holds)
+
+
+def asked_about(editor):
+    return [request["params"]["toolCall"]["title"] for request in editor.messages(REQUEST_PERMISSION)]
