@@ -20,10 +20,11 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 MAX_DEPTH = 256
+MAX_VALUES = 1_000_000
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _NOT_OPENERS = bytes(set(range(256)) - set(b"[{"))
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 _DEPTH_STEP = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 
 
@@ -81,13 +82,16 @@ def objects(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def check_depth(data: bytes) -> None:
-    """Refuse nesting past MAX_DEPTH, which would otherwise fail at whatever depth the stack happens to allow."""
-    if len(data) <= MAX_DEPTH or len(data.translate(None, _NOT_OPENERS)) <= MAX_DEPTH:
+def check_shape(data: bytes) -> None:
+    """Refuse what would exhaust the stack or the memory when decoded: a small value takes 30 times its text."""
+    if len(data) <= MAX_DEPTH or (len(data) <= MAX_VALUES and len(data.translate(None, _NOT_OPENERS)) <= MAX_DEPTH):
         return
     structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    if MAX_DEPTH + 1 in accumulate(map(_DEPTH_STEP.__getitem__, outside_strings)):
+    if structure.count(b'"') <= 4 * MAX_VALUES:
+        structure = b"".join(structure.replace(b'""', b"").split(b'"')[::2])  # what is outside strings
+    if len(structure.translate(None, b"]}")) > MAX_VALUES:
+        raise Refused("too_many_values", f"The message holds more than {MAX_VALUES:,} values.")
+    if MAX_DEPTH + 1 in accumulate(map(_DEPTH_STEP.__getitem__, structure.translate(None, b",")[: 2 * MAX_VALUES])):
         raise Refused("too_deep", f"The message is nested more than {MAX_DEPTH} levels deep.")
 
 

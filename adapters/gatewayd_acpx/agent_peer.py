@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 import structlog
 
-from gatewayd.codec import MAX_DEPTH, check_depth, decode, dig, encode
+from gatewayd.codec import MAX_DEPTH, check_shape, decode, dig, encode
 from gatewayd.errors import GatewayError
 from gatewayd.rpc.channel import Channel
 from gatewayd.rpc.peer import Peer, RequestId
@@ -69,7 +69,7 @@ class AgentPeer(Peer):
 
     def reject(self, error: GatewayError, message_start: bytes) -> None:
         # A message past a limit may have been the answer that a turn is waiting for.
-        if error.reason in ("message_too_large", "too_deep"):
+        if error.reason in ("message_too_large", "too_deep", "too_many_values"):
             self._on_unusable(GatewayError(error.reason, f"The agent sent a message that was refused. {error.message}"))
         else:
             self._skip(error.reason, len(message_start))
@@ -85,7 +85,7 @@ class AgentPeer(Peer):
             line = inbox[0]
             try:
                 if len(line) > 2 * MAX_DEPTH:
-                    check_depth(line)
+                    check_shape(line)
                 params = _decode_update(line).params
                 session_id, entry = params.session_id, bytes(params.update)
             except GatewayError:

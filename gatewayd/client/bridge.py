@@ -49,6 +49,10 @@ class Bridge:
         os._exit(0)
 
     def _to_daemon(self, line: bytes) -> None:
+        if len(line) > MAX_MESSAGE_BYTES:
+            for_editor, for_daemon = self._conversation.refuse_too_large(line)
+            self._to_editor(lambda: for_editor)
+            line = for_daemon.rstrip()
         with self._sending:
             with self._state:
                 is_request = self._conversation.from_editor(line)

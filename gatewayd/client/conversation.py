@@ -5,7 +5,8 @@ import re
 
 from gatewayd import __version__
 from gatewayd.client.options import POSITION
-from gatewayd.errors import GatewayError
+from gatewayd.errors import GatewayError, too_large
+from gatewayd.unread import leading_ids
 
 TYPE_CHECKING = False  # importing `typing` would add a tenth to the bridge's start-up
 if TYPE_CHECKING:
@@ -92,6 +93,12 @@ class Conversation:
             start = end
         self._held = data[start:]
         return b"".join(passed)
+
+    @staticmethod
+    def refuse_too_large(line: bytes) -> tuple[bytes, bytes]:
+        """What to give the editor and the daemon in its place: a WebSocket would hang up on the line itself."""
+        (request_id, answer_id), error = leading_ids(line), too_large().to_wire()
+        return _line(id=request_id, error=error), b"" if answer_id is None else _line(id=answer_id, error=error)
 
     def link_lost(self, error: GatewayError) -> bytes:
         """What to give the editor: an error for each of its requests, and the daemon's own withdrawn."""

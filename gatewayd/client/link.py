@@ -36,7 +36,7 @@ class Link:
 
 
 class LineReader:
-    """Of a line longer than `limit` only that much is kept, which is enough for the daemon to refuse it."""
+    """Of a line longer than `limit` only that much is kept, which is enough to refuse it."""
 
     def __init__(self, descriptor: int, limit: int = sys.maxsize) -> None:
         self.unfinished = bytearray()

@@ -1,6 +1,7 @@
 """A link to a remote gateway, over WebSocket."""
 
 import contextlib
+import re
 import ssl
 from http import HTTPStatus
 from urllib.parse import urlsplit
@@ -16,9 +17,15 @@ _BATCH = 1000
 
 class WebSocketLink(Link):
     def __init__(self, url: str, token: str) -> None:
+        if not (token.isascii() and token.isprintable()):  # or the library's error would repeat it
+            raise GatewayError("no_token", "A token is one line of ASCII, and the one given is not.")
         try:
             parts = urlsplit(url)
             parts = parts._replace(scheme=parts.scheme.replace("http", "ws"), path=parts.path.rstrip("/") or "/acp")
+            is_loopback = parts.hostname in ("localhost", "::1") or re.fullmatch(r"127(\.\d+){3}", parts.hostname or "")
+            if parts.scheme == "ws" and not is_loopback:
+                message = f"{url} would send the token in the clear. Use wss://, or an SSH tunnel to localhost."
+                raise GatewayError("tls_required", message)
             self._connection = connect(
                 parts.geturl(),
                 additional_headers={"Authorization": f"Bearer {token}"},
@@ -26,7 +33,7 @@ class WebSocketLink(Link):
                 max_size=None,
                 max_queue=_BATCH,
                 ping_timeout=60,
-                proxy=None if parts.hostname in ("localhost", "127.0.0.1", "::1") else True,
+                proxy=None if is_loopback else True,
             ).__enter__()
         except InvalidStatus as error:
             response = error.response

@@ -121,6 +121,7 @@ class Endings:
         parent = lineage[-1] if lineage else None
         if owner.parent_session_key == deleted.key:
             record.permissions = record.permissions or self.policy.permissions(deleted)
+            record.sandboxed |= self.policy.requester(deleted).sandboxed
         record.owner = replace(
             owner,
             lineage=lineage,

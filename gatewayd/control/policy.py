@@ -38,5 +38,7 @@ class Policy:
     def requester(self, session: Session) -> Requester:
         """A sandbox is inherited, or spawning another agent would be a way out of it."""
         line = [session, *self._sessions.ancestors(session)]
-        sandboxed = any(self._agents.config(each.record.owner.agent_id).sandboxed for each in line)
+        sandboxed = any(
+            each.record.sandboxed or self._agents.config(each.record.owner.agent_id).sandboxed for each in line
+        )
         return Requester(session.key, session.record.owner.agent_id, sandboxed)

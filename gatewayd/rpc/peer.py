@@ -5,25 +5,21 @@ next is looked at: a cancel finds the prompt before it, and a turn has ended bef
 """
 
 import asyncio
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gatewayd.codec import Json, check_depth, decode, dig, encode
+from gatewayd.codec import Json, check_shape, decode, dig, encode
 from gatewayd.errors import Disconnected, GatewayError, Refused, RemoteError, RequestCancelled
 from gatewayd.rpc.channel import Channel
 from gatewayd.tasks import explain
+from gatewayd.unread import leading_ids
 
 RequestId = int | str | None
 
 CANCEL_REQUEST = "$/cancel_request"
 _LINGER_SECONDS = 5
-_LEADING_ID = re.compile(
-    rb'\s*\{(?:\s*"\w+"\s*:\s*"[^"\\]*"\s*,)*?\s*"id"\s*:\s*(?P<id>0|-?[1-9]\d{0,17}|"[\w .:/-]*")\s*,'
-    rb'(?:\s*"jsonrpc"\s*:\s*"2.0"\s*,)?\s*(?P<answer>"result"|"error")?'
-)
 
 
 @dataclass(slots=True)
@@ -124,12 +120,9 @@ class Peer:
 
     def reject(self, error: GatewayError, message_start: bytes) -> None:
         """Answer a message that cannot be read; under its id if that can be seen, so that its sender stops waiting."""
-        match = _LEADING_ID.match(message_start[:256]) if isinstance(error, Refused) else None
-        message_id = decode(match["id"]) if match else None
-        if match and match["answer"]:  # the id is one of ours, and means nothing to the sender
-            self._settle(message_id, {"error": error.to_wire()})
-            message_id = None
-        self._refuse(message_id, error)
+        request_id, answer_id = leading_ids(message_start) if isinstance(error, Refused) else (None, None)
+        self._settle(answer_id, {"error": error.to_wire()})
+        self._refuse(request_id, error)
 
     def _refuse(self, request_id: RequestId, error: GatewayError) -> None:
         self.send(error_response(request_id, error))
@@ -174,7 +167,7 @@ class Peer:
         if not data or data.isspace():
             return
         try:
-            check_depth(data)
+            check_shape(data)
             self._route(decode(data))
         except GatewayError as error:
             self.reject(error, data)

@@ -75,6 +75,7 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     title_is_users: bool = False
     command: Command | None = None
     permissions: Permissions | None = None  # None: the parent's, else the agent's
+    sandboxed: bool = False  # by an ancestor that has been deleted
     active_run_id: str | None = None
     had_turn: bool = False
     aborted_last_run: bool = False
