@@ -22,7 +22,21 @@ async def settle(world, auditor):
         status = await auditor.call("gateway.status")
         return done and status["activeRuns"] == status["queuedRuns"] == 0
 
-    await until(quiet, SETTLING_SECONDS)
+    try:
+        await until(quiet, SETTLING_SECONDS)
+    except AssertionError as failure:
+        failure.add_note(f"unanswered: {[each for client in world.clients for each in unanswered(client)]}")
+        for row in (await auditor.call("sessions.list", state="running"))["sessions"]:
+            failure.add_note(
+                f"running: {await auditor.status(row['key'])} {await auditor.history(row['key'], limit=3)}"
+            )
+        raise
+
+
+def unanswered(client):
+    answered = response_counts(client)
+    requests = [] if client.closed else [each for each in client.sent if "id" in each and "method" in each]
+    return [request for request in requests if request["id"] not in answered]
 
 
 async def free_every_process(world, auditor):
@@ -49,7 +63,8 @@ async def read_journal(daemon, key):
 
 def check_responses(client):
     asked = Counter(message["id"] for message in client.sent if "id" in message and "method" in message)
-    assert response_counts(client) <= asked if client.closed else response_counts(client) == asked
+    assert response_counts(client) <= asked
+    assert unanswered(client) == []
     check_messages(client)
 
 

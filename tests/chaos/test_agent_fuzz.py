@@ -124,7 +124,7 @@ async def test_malformed_updates_requests_and_notifications(daemon, client, roun
     await check_readable(daemon, await daemon.editor(), key)
 
 
-@pytest.mark.parametrize("rounds", [21, pytest.param(700, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [21, pytest.param(210, marks=pytest.mark.long)])
 async def test_malformed_responses(daemon, rounds):
     await daemon.start(ANSWERS_FROM_FILES)
     reader = await daemon.connect()

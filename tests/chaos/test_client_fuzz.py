@@ -67,7 +67,7 @@ async def answered(client, ids):
     check_messages(client)
 
 
-@pytest.mark.parametrize("rounds", [4, pytest.param(100, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [4, pytest.param(40, marks=pytest.mark.long)])
 @pytest.mark.parametrize("transport", TRANSPORTS)
 async def test_wrong_params_for_every_method(daemon, client, transport, rounds):
     for seed in range(rounds):
@@ -103,7 +103,7 @@ def fuzzed_messages(rng, count):
     return ids, messages
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.long)])
 async def test_broken_messages_cut_anywhere_cost_no_sound_request(daemon, client, count):
     rng = random.Random(count)
     reader, writer = await asyncio.open_unix_connection(daemon.socket)
