@@ -1,18 +1,28 @@
 """The console's files, and the headers that keep what agents write inert."""
 
-import mimetypes
 from functools import cache
 from pathlib import Path
 
 _STATIC = Path(__file__).with_name("static")
+# Not `mimetypes`: its answers vary with the machine, and a browser refuses a module of the wrong type.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types dompurify"
     ),
     "X-Frame-Options": "DENY",
     "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+    "Cross-Origin-Opener-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
@@ -29,4 +39,4 @@ def console_file(path: str) -> tuple[bytes, str] | None:
     file = _files().get("/index.html" if path == "/" else path)
     if file is None:
         return None
-    return file.read_bytes(), f"{mimetypes.guess_type(file)[0] or 'text/plain'}; charset=utf-8"
+    return file.read_bytes(), f"{_TYPES.get(file.suffix, 'text/plain')}; charset=utf-8"
