@@ -7,7 +7,13 @@ import psutil
 from tests.support.waiting import is_running, until
 
 OUTLIVES_ITS_STDIN = "on_stdin_closed = lambda: time.sleep(300)"
-DEAF_TO_TERM = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"  # and so are its children
+NOTES_TERM_AND_STAYS = """
+import signal
+signal.signal(signal.SIGTERM, lambda *_: (HOME / f"term-{os.getpid()}").touch())
+def on_stdin_closed():
+    wait_for_file("exit")
+    os._exit(0)
+"""
 
 
 async def start_patched(daemon, patch, **settings):

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from tests.processes.faults import DEAF_TO_TERM, OUTLIVES_ITS_STDIN
+from tests.processes.faults import NOTES_TERM_AND_STAYS, OUTLIVES_ITS_STDIN
 from tests.processes.leases import leases, the_lease
 from tests.support.daemon import SCRIPTED_AGENT
-from tests.support.waiting import is_running
+from tests.support.waiting import is_running, until
 
 QUICK = {"kill_grace": 0.1}
 
@@ -116,18 +116,20 @@ async def test_nothing_is_left_when_the_outer_of_two_launchers_exits(daemon, gro
 
 
 async def test_a_child_that_holds_stdout_open_does_not_hide_the_agents_exit(daemon, watch):
-    await daemon.start(DEAF_TO_TERM, runtime={"kill_grace": 1})
+    await daemon.start(NOTES_TERM_AND_STAYS, runtime={"kill_grace": "1h"})
     client = await daemon.connect()
     key = await client.create()
-    script = "!say(subprocess.Popen(['/bin/sleep', '300']).pid)"
-    holder = watch(await client.turn(key, script))
+    holder = watch(await client.turn(key, "!say(os.fork() or ((HOME / 'forked').touch(), time.sleep(300)))"))
+    await until(lambda: (daemon.agent_home / "forked").exists())
     began = time.monotonic()
     outcome = await client.wait(await client.send_to(key, "!count(1000); os._exit(3)"))
     assert time.monotonic() - began < 2
     assert (outcome["status"], outcome["error"]["data"]["exitStatus"]) == ("failed", 3)
     assert outcome["text"].split() == list(map(str, range(1000)))
+    await until(lambda: (daemon.agent_home / f"term-{holder.pid}").exists())
+    assert is_running(holder)
+    holder.kill()  # in place of the hour of grace
     await the_lease(client, state="closed")
-    assert not is_running(holder)
 
 
 async def test_a_tree_that_keeps_forking_is_cleared(daemon):

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import sqlite3
 from contextlib import closing
 from typing import get_args
@@ -14,6 +15,7 @@ from gatewayd.tasks import now_ms
 from gatewayd_acpx.lease import LeaseState, advance
 from tests.processes.leases import leases, the_lease
 from tests.processes.simulator import LEASE
+from tests.support.waiting import until
 
 ALLOWED = {("open", "closing"), ("open", "lost"), ("closing", "closed"), ("closing", "lost")}
 DAY_MS = 24 * 3600 * 1000
@@ -44,7 +46,23 @@ async def test_a_lease_describes_its_live_tree_and_reading_it_kills_nothing(daem
         assert process.environ()["OPENCLAW_GATEWAY_INSTANCE_ID"] == instance_id
     assert {process["pid"] for process in lease["processes"]} == tree.pids()
     assert (await client.status(tree.key))["runtime"]["processes"] == len(tree)
+    status, table, _ = await daemon.cli("leases")
+    assert (status, table.split()[:3]) == (0, [lease["leaseId"], "open", str(wrapper.pid)])
     assert tree.running() == set(tree)
+
+
+async def test_the_wrapper_forwards_termination_signals_and_is_not_in_the_data_path(daemon, watch):
+    numbers = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM]
+    note = "lambda number, _: (HOME / f'signal-{number}').touch()"
+    await daemon.start(f"import signal\nfor number in {list(map(int, numbers))}: signal.signal(number, {note})")
+    client = await daemon.connect()
+    wrapper = watch(await client.turn(await client.create("a"), "!say(os.getppid())"))
+    for number in numbers:
+        wrapper.send_signal(number)
+    await until(lambda: len(list(daemon.agent_home.glob("signal-*"))) == len(numbers))
+    wrapper.suspend()
+    assert await client.turn("a", "hello") == "echo: hello"
+    wrapper.resume()
 
 
 async def test_closing_leaves_the_daemon_no_zombie_and_no_descriptor(daemon, client):

@@ -31,7 +31,7 @@ class LogIn:
     async def begin(self, daemon, watch):
         # Warm, so that the process which `initialize` probes is also the one that logs in.
         await daemon.start(runtime={"kill_grace": 0.1}, agents={"scripted": daemon.agent(OPENS_BROWSERS, warm=True)})
-        self.editor = await daemon.editor()
+        self.editor = await daemon.editor("websocket")
         self.request = await self.editor.start("authenticate", methodId="browser")
         pids = (await self.editor.message("_test/opened"))["params"]
         self.browsers, self.others = (list(map(watch, pids[name])) for name in ("browsers", "others"))

@@ -8,16 +8,9 @@ import psutil
 import pytest
 
 from gatewayd_acpx.process_table import SystemProcessTable
+from tests.processes.faults import NOTES_TERM_AND_STAYS
 from tests.processes.leases import leases
 from tests.support.waiting import is_running, until
-
-NOTES_TERM_AND_STAYS = """
-import signal
-signal.signal(signal.SIGTERM, lambda *_: (HOME / f"term-{os.getpid()}").touch())
-def on_stdin_closed():
-    wait_for_file("exit")
-    os._exit(0)
-"""
 
 
 @pytest.fixture

@@ -71,6 +71,7 @@ ROWS = {
     "only the process group differs": Row([wrapper(group=99, marks=None)], [], LOST),
     "only the environment differs": Row([wrapper(marks={})], [], LOST),
     "the wrapper is not under the wrapper root": Row([wrapper(marks=None)], [], LOST, {"wrapper_path": "-S"}),
+    "it runs another script": Row([wrapper(marks=None)], [], LOST, {"wrapper_path": f"{LEASE.wrapper_root}/other.py"}),
     "the wrapper's environment is unreadable": Row([wrapper(marks=None)], term(WRAPPER), CLOSED),
     "a command that a shell would quote, unquoted in the live process": Row(
         [wrapper(marks=None)],
@@ -167,14 +168,16 @@ async def test_reaping(row):
     assert (lease.settled_at is not None) == (lease.state in ("closed", "lost"))
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS.values() if row.readable_scans is None])
+READABLE = {name: row for name, row in ROWS.items() if row.readable_scans is None}
+
+
+@pytest.mark.parametrize("row", READABLE.values(), ids=READABLE)
 async def test_verifying_changes_nothing_and_finds_what_reaping_would_end(row):
     world = Simulator(row.processes)
     tree = await world.reaper.verify_owned_tree(replace(LEASE, **row.lease))
     assert (world.signals, world.saved_states) == ([], [])
-    assert {each.pid for each in (tree.processes if tree else ())} == {pid for _, pid in row.signals} & {
-        *world.processes
-    }
+    doomed = {pid for _, pid in row.signals if pid in world.processes}
+    assert {each.pid for each in (tree.processes if tree else ())} == doomed
 
 
 async def test_kill_waits_for_the_whole_grace_and_a_willing_tree_does_not():

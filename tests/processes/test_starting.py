@@ -3,18 +3,15 @@
 import asyncio
 import shutil
 
-from tests.processes.faults import DEAF_TO_TERM
+from tests.processes.faults import NOTES_TERM_AND_STAYS
 from tests.processes.leases import leases, the_lease
 from tests.support.waiting import is_running, until
 
 LOCKS_AND_EXITS_SLOWLY = f"""
-{DEAF_TO_TERM}
+{NOTES_TERM_AND_STAYS}
 import fcntl
 lock = open(HOME / "lock", "w")
 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-def on_stdin_closed():
-    wait_for_file("exit")
-    os._exit(0)
 """
 
 
