@@ -105,7 +105,7 @@ def _read(file: Path) -> _Members:
         return dict(members)
 
     try:
-        document = json.loads(file.read_bytes(), object_pairs_hook=remember)
+        document = json.loads(file.read_bytes(), object_pairs_hook=remember, parse_constant=_refuse_constant)
     except OSError as error:
         raise ValueError(f"It cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -115,6 +115,10 @@ def _read(file: Path) -> _Members:
     if not isinstance(document, dict):
         raise ValueError("Expected a JSON object from session key to session.")
     return outermost
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
 
 
 def _lines(members: _Members, bar: Any) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """One import of sessions.json. Nothing of it can be seen until `commit`, and it never starts a process."""
 
+import sqlite3
 from collections import defaultdict
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -7,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 import msgspec
 from msgspec.structs import replace
 
-from gatewayd.codec import Json, Model, check_depth, decode, dig, encode
+from gatewayd.codec import Json, Model, check_shape, decode, dig, encode
 from gatewayd.control.entries import MIXED_KINDS, kinds_of
 from gatewayd.control.gateway import Gateway
 from gatewayd.control.names import absolute_directory, clean_key, clean_name, clean_title
@@ -59,7 +60,7 @@ class Import:
         self._gateway = gateway
         self._store = gateway.store
         self._choices = choices
-        self._notes: dict[str, list[str]] = defaultdict(list)
+        self._notes: dict[str, set[str]] = defaultdict(set)
         self._holders: dict[tuple[str, str], str] = {}  # a name -> the key, as the file spells it, that has it
         self._unfinished = bytearray()
         self._spelling = ""  # of the session whose lines are coming
@@ -67,7 +68,8 @@ class Import:
 
     @property
     def notes(self) -> list[ImportNote]:
-        return [ImportNote(message, kept) for message, keys in self._notes.items() if (kept := self._kept(keys))]
+        notes = (ImportNote(message, sorted(keys & self.staged.keys())) for message, keys in self._notes.items())
+        return [note for note in notes if note.keys]
 
     def write(self, text: str) -> None:
         """Lines of JSON, each an `ImportLine`, cut anywhere."""
@@ -86,22 +88,28 @@ class Import:
         if self._unfinished:
             raise self._invalid("The last line is cut short")
         self._trace_lineages()
-        rows = self._store.sessions
-        with self._store.database:
+        try:
+            with self._store.database:
+                for staged in self.staged.values():
+                    self._insert(staged)
+        except sqlite3.IntegrityError:
             for key, staged in self.staged.items():
                 if problem := self._taken_here(staged):  # since it was staged
-                    raise _collision(key, problem)
-                record = staged.record
-                record.context_from = record.context_from and min(record.context_from, staged.last_seq)
-                self._store.transfer.claim(staged.row_id)
-                rows.insert(record, staged.row_id)
-                for session_id in staged.other_ids:
-                    rows.add_session_id(staged.row_id, session_id)
-                if staged.usage:
-                    rows.set_control(staged.row_id, USAGE, staged.usage)
+                    raise _collision(key, problem) from None
+            raise
 
     def abandon(self) -> None:
         self._store.transfer.abandon(staged.row_id for staged in self.staged.values())
+
+    def _insert(self, staged: _Staged) -> None:
+        record, rows = staged.record, self._store.sessions
+        record.context_from = record.context_from and min(record.context_from, staged.last_seq)
+        self._store.transfer.claim(staged.row_id)
+        rows.insert(record, staged.row_id)
+        for session_id in staged.other_ids:
+            rows.add_session_id(staged.row_id, session_id)
+        if staged.usage:
+            rows.set_control(staged.row_id, USAGE, staged.usage)
 
     def _take(self, data: bytes) -> None:
         try:
@@ -165,7 +173,7 @@ class Import:
                 agent_id=agent_id,
                 backend=backend,
                 gateway_instance_id=entry.gateway_instance_id or self._store.gateway_instance_id,
-                created_at=int(activity if entry.created_at is None else entry.created_at),
+                created_at=self._milliseconds(key, activity if entry.created_at is None else entry.created_at),
             ),
             acp=SessionAcpMeta(
                 backend=backend,
@@ -175,7 +183,7 @@ class Import:
                 mode=meta.mode or "persistent",
                 runtime_options=(meta.runtime_options or FileOptions()).chosen(),
                 state="error" if meta.state == "error" else "idle",
-                last_activity_at=int(activity),
+                last_activity_at=self._milliseconds(key, activity),
                 last_error=meta.last_error,
             ),
             session_id=clean_name(entry.session_id, "session id"),
@@ -194,18 +202,18 @@ class Import:
             context_from=entry.context_from,
             needs_recap=bool(entry.needs_recap),
         )
-        check_depth(encode([entry.system_prompt, entry.usage]))
+        check_shape(encode([entry.system_prompt, entry.usage]))
         if not self._choices.trust:
             self._withhold_rights(record)
         return record
 
     def _agent(self, key: str, meta: FileMeta) -> str:
         if not meta.agent:
-            self._notes[f"No agent is named, so they get {self._choices.agent_id!r} (see --agent)"].append(key)
+            self._note(key, f"No agent is named, so they get {self._choices.agent_id!r} (see --agent)")
             return self._choices.agent_id
         agent_id = clean_name(meta.agent, "agent id")
         if agent_id not in self._gateway.agents.ids():
-            self._notes[f"They can be read, and prompted once the config has an agent {agent_id!r}"].append(key)
+            self._note(key, f"They can be read, and prompted once the config has an agent {agent_id!r}")
         return agent_id
 
     def _cwd(self, key: str, entry: FileEntry, meta: FileMeta) -> str:
@@ -214,8 +222,14 @@ class Import:
             return absolute_directory(cwd)
         if self._choices.cwd is None:
             raise ValueError("It names no directory; give one with --cwd")
-        self._notes[f"No directory is named, so they get {self._choices.cwd} (see --cwd)"].append(key)
+        self._note(key, f"No directory is named, so they get {self._choices.cwd} (see --cwd)")
         return self._choices.cwd
+
+    def _milliseconds(self, key: str, time: float) -> int:
+        if 10**9 <= time < 10**10:  # as milliseconds it would be early in 1970, and retention would delete it
+            self._note(key, "Times in seconds were converted to milliseconds")
+            time *= 1000
+        return int(time)
 
     def _withhold_rights(self, record: SessionRecord) -> None:
         options = harmless(record.acp.runtime_options)
@@ -225,14 +239,15 @@ class Import:
             "A system prompt": record.system_prompt is not None,
         }
         for what in filter(withheld.get, withheld):
-            self._notes[f"{what} was left out (--trust keeps it)"].append(record.key)
+            self._note(record.key, f"{what} was left out (--trust keeps it)")
         record.acp.runtime_options, record.additional_directories, record.system_prompt = options, (), None
 
     def _append(self, staged: _Staged, batch: FileBatch) -> None:
         entries = list(map(_journal_entry, batch.updates))
         staged.last_seq += len(entries)
         mixed = not kinds_of(entries).isdisjoint(MIXED_KINDS)
-        self._store.journal.append(staged.row_id, Batch(staged.last_seq, batch.role, mixed, int(batch.at), entries))
+        at = self._milliseconds(staged.record.key, batch.at)
+        self._store.journal.append(staged.row_id, Batch(staged.last_seq, batch.role, mixed, at, entries))
 
     def _trace_lineages(self) -> None:
         owners = {key: staged.record.owner for key, staged in self.staged.items()}
@@ -246,7 +261,7 @@ class Import:
                 parents[outsider] = session.record.owner.tree_roots - {outsider}
             else:
                 missing.add(outsider)
-        orphans = [key for key in owners if parents[key] & missing]
+        orphans = {key for key in owners if parents[key] & missing}
         self._notes["Their parent is neither in the file nor on this gateway"] = orphans
         try:
             order = [key for key in TopologicalSorter(parents).static_order() if key in owners]
@@ -259,8 +274,8 @@ class Import:
                 raise InvalidParams("invalid_import", f"Session {key!r} has more than {MAX_ANCESTORS} ancestors.")
             self.staged[key].record.owner = replace(owners[key], lineage=lineage)
 
-    def _kept(self, keys: list[str]) -> list[str]:
-        return [key for key in keys if key in self.staged]
+    def _note(self, key: str, message: str) -> None:
+        self._notes[message].add(key)
 
     def _invalid(self, problem: str) -> InvalidParams:
         return InvalidParams("invalid_import", f"Session {self._spelling[:200]!r}: {problem.rstrip('.')}.")
@@ -276,5 +291,5 @@ def _journal_entry(params: Json) -> bytes:
         raise ValueError("Each of a transcript's `updates` needs an `update` with a `sessionUpdate`")
     params.pop("sessionId", None)
     data = encode({"update": params.pop("update"), **params})
-    check_depth(data)
+    check_shape(data)
     return data[len(b'{"update":') : -1]

@@ -17,6 +17,7 @@ _HARMLESS_OPTIONS = ("model", "effort", "reasoning_effort", "thinking", "thought
 
 class FileOptions(Model, kw_only=True, omit_defaults=True):
     mode_id: str | None = None
+    model_id: str | None = None
     config: dict[str, str | bool] | None = None
     # OpenClaw's
     runtime_mode: str | None = None
@@ -26,7 +27,7 @@ class FileOptions(Model, kw_only=True, omit_defaults=True):
 
     def chosen(self) -> RuntimeOptions:
         config = (self.backend_extras or {}) | ({"model": self.model} if self.model else {}) | (self.config or {})
-        return RuntimeOptions(mode_id=self.mode_id or self.runtime_mode or None, config=config)
+        return RuntimeOptions(mode_id=self.mode_id or self.runtime_mode or None, model_id=self.model_id, config=config)
 
 
 class FileMeta(Model, kw_only=True):
@@ -93,4 +94,5 @@ def harmless(options: RuntimeOptions) -> RuntimeOptions:
         for name, value in options.config.items()
         if name in _HARMLESS_OPTIONS or (name == "mode" and value in _HARMLESS_MODES)
     }
-    return RuntimeOptions(mode_id=options.mode_id if options.mode_id in _HARMLESS_MODES else None, config=config)
+    mode_id = options.mode_id if options.mode_id in _HARMLESS_MODES else None
+    return RuntimeOptions(mode_id=mode_id, model_id=options.model_id, config=config)
