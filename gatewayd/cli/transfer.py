@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import click
 
-from gatewayd.cli.common import connect, gateway_options, json_option, print_json, printable
+from gatewayd.cli.common import connect, counted, gateway_options, json_option, print_json, printable
 from gatewayd.client.link import Target
 from gatewayd.errors import GatewayError, RemoteError
 
@@ -41,7 +41,7 @@ def export_sessions(target: Target, file: Path, as_json: bool) -> None:
     if as_json:
         print_json({"file": os.path.abspath(file), "exported": answer["sessions"]})
     else:
-        click.echo(printable(f"Exported {_sessions(answer['sessions'])} to {file}."))
+        click.echo(printable(f"Exported {counted(answer['sessions'], 'session')} to {file}."))
 
 
 @click.command("import")
@@ -66,11 +66,11 @@ def import_sessions(
             for piece, (text, done) in enumerate(_pieces(_lines(members, bar))):
                 result = client.call("sessions.import", text=text, piece=piece, done=done, **choices)
     except (ValueError, RemoteError) as error:
-        raise GatewayError("import_failed", printable(f"Nothing was imported from {file}. {error}")) from None
+        raise GatewayError("import_failed", f"Nothing was imported from {file}. {error}") from None
     if as_json:
         print_json(result)
         return
-    click.echo(f"Imported {_sessions(len(result['imported']))}.")
+    click.echo(f"Imported {counted(len(result['imported']), 'session')}.")
     skipped = {"message": "Skipped, as the key, label or id is taken", "keys": result["skipped"]}
     for note in (skipped, *result["notes"]):
         if keys := note["keys"]:
@@ -146,7 +146,3 @@ def _pieces(lines: Iterable[object]) -> Iterator[tuple[str, bool]]:
 
 def _progress(label: str, length: int) -> Any:
     return click.progressbar(length=length, label=label, file=sys.stderr, hidden=not sys.stderr.isatty())
-
-
-def _sessions(count: int) -> str:
-    return f"{count} session{'' if count == 1 else 's'}"

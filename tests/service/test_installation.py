@@ -1,0 +1,94 @@
+"""gatewayd as a user gets it: installed outside the checkout, and run by somebody who is not root."""
+
+import json
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.service.rig import REPOSITORY
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
+
+# Root's own Python may lie where nobody else can read it.
+PYTHON = "/usr/bin/python3" if os.geteuid() == 0 else sys.executable
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, umask=0o022, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def outside():
+    with tempfile.TemporaryDirectory(prefix="gwd-") as directory:
+        os.chmod(directory, 0o755)
+        yield Path(directory)
+
+
+@pytest.fixture(scope="module")
+def source(outside):
+    """A git repository of the work tree as it is now."""
+    source = outside / "source"
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY).split("\0")
+    for name in names:
+        if (REPOSITORY / name).is_file():
+            (source / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, source / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "core.hooksPath=/dev/null"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All of it"]):
+        run(*git, *arguments, cwd=source)
+    return source
+
+
+@pytest.fixture(scope="module")
+def wheel(source, outside):
+    """By way of the source distribution, so that this too is known to be whole."""
+    run(sys.executable, "-m", "build", "--outdir", outside / "dist", source)
+    return next((outside / "dist").glob("*.whl"))
+
+
+def test_the_wheel_has_three_packages_and_the_consoles_files(wheel, source):
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+
+    top_level = {name.partition("/")[0] for name in names if ".dist-info/" not in name}
+    assert top_level == {"gatewayd", "gatewayd_acpx", "gatewayd_wrapper"}
+    console = {str(path.relative_to(source)) for path in source.glob("gatewayd/console/static/**/*") if path.is_file()}
+    assert "gatewayd/console/static/index.html" in console
+    assert console <= names
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_ordinary_user_can_prompt_with_no_config(request, outside, source, origin):
+    venv, home = outside / f"{origin} venv", outside / f"{origin} hôme"
+    run(PYTHON, "-m", "venv", venv)
+    package = request.getfixturevalue("wheel") if origin == "wheel" else f"git+{source.as_uri()}"
+    run(venv / "bin/python", "-m", "pip", "install", "--quiet", package)
+    home.mkdir()
+    user = {}
+    if os.geteuid() == 0:
+        nobody = pwd.getpwnam("nobody")
+        user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        os.chown(home, nobody.pw_uid, nobody.pw_gid)
+
+    def gatewayd(*arguments):
+        # With no agent on PATH, the default is the demo agent.
+        return run(venv / "bin/gatewayd", *arguments, env={"HOME": str(home), "PATH": str(home)}, cwd=home, **user)
+
+    try:
+        assert "hello there" in gatewayd("prompt", "hello there")
+        state_dir = Path(json.loads(gatewayd("status", "--json"))["stateDir"])
+        assert state_dir.is_relative_to(home)
+        assert state_dir.stat().st_uid != 0
+        assert json.loads(gatewayd("doctor", "--json"))["ok"]
+        assert json.loads(gatewayd("setup", "zed"))["agent_servers"]["gatewayd"]["command"] == f"{venv}/bin/gatewayd"
+    finally:
+        gatewayd("stop")

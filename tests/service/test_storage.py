@@ -1,0 +1,96 @@
+"""Retention, deletion, backups and upgrades."""
+
+import json
+import time
+
+from tests.service.rig import files_holding, held_turn, query, state_files
+from tests.support.waiting import until
+
+DAY_MS = 86_400_000
+
+
+def size_of(daemon):
+    return sum(path.stat().st_size for path in state_files(daemon))
+
+
+async def keys(client):
+    return {row["key"] for row in (await client.call("sessions.list"))["sessions"]}
+
+
+async def test_deletion_frees_the_space_and_leaves_no_trace_of_the_text(daemon, client):
+    await client.turn(await client.create("kept"), "an ordinary prompt")
+    await client.create("doomed", label="confidential label")
+    await client.turn("doomed", "confidential prompt, which is also the title")
+    await client.turn("doomed", "!for _ in range(100): say('confidential answer ' * 2500)")
+    await held_turn(client, "doomed")
+    await client.send_to("doomed", "confidential and still queued", idempotencyKey="confidential key")
+    assert size_of(daemon) > 5_000_000
+    assert files_holding(daemon, "confidential")
+
+    await client.call("sessions.delete", key="doomed")
+
+    assert files_holding(daemon, "confidential") == []
+    assert size_of(daemon) < 500_000
+    assert "confidential" not in daemon.log()
+    assert await client.history("kept") == [("user", "an ordinary prompt"), ("assistant", "echo: an ordinary prompt")]
+
+
+async def add_sessions(client, **days_old):
+    now = time.time() * 1000
+    entries = ({"key": key, "entry": {"sessionId": key, "updatedAt": now - days_old[key] * DAY_MS}} for key in days_old)
+    text = "".join(json.dumps(entry) + "\n" for entry in entries)
+    await client.call("sessions.import", text=text, cwd=client.cwd, done=True)
+
+
+async def test_retention_is_off_by_default_and_then_takes_only_what_is_older(daemon, client):
+    await add_sessions(client, old=31, recent=29)
+    await daemon.restart()  # which tidies up at once
+    assert await keys(await daemon.connect()) == {"old", "recent"}
+
+    daemon.configure(sessions={"retention": "30d"})
+    await daemon.restart()
+
+    await until(lambda: daemon.events("session.deleted"))
+    assert await keys(await daemon.connect()) == {"recent"}
+
+
+async def test_retention_erases_the_history_and_spares_what_is_in_use(daemon):
+    await daemon.start(sessions={"retention": 0.1})
+    client = await daemon.connect()
+    await add_sessions(client, watched=-1, parent=-1, unused=-1)  # in the future, until each has had its turn
+    await client.call("sessions.subscribe", key="watched")
+    child = await client.call("sessions.spawn", requesterSessionKey="parent", task="!wait_for_cancel()")
+    for key in ("watched", "parent", "unused"):
+        await client.turn(key, f"confidential to {key}")
+        await client.call("sessions.close", key=key)
+
+    await until(lambda: daemon.events("session.deleted") and not files_holding(daemon, "confidential to unused"))
+    assert await keys(client) == {"watched", "parent", child["childSessionKey"]}
+
+
+async def test_a_backup_taken_during_a_turn_can_be_restored(make_daemon):
+    daemon, restored = await make_daemon().start(), make_daemon()
+    client = await daemon.connect()
+    run_id = await held_turn(client, await client.create("a"))
+    restored.state_dir.mkdir()
+
+    query(daemon, f"VACUUM INTO '{restored.state_dir}/gatewayd.db'")
+
+    copy = await (await restored.start()).connect()
+    assert ("assistant", "before ") in await copy.history("a")
+    assert query(restored, "PRAGMA auto_vacuum") == query(daemon, "PRAGMA auto_vacuum")
+    daemon.release("go")
+    assert (await client.wait(run_id))["text"] == "before after"
+
+
+async def test_a_database_from_a_newer_version_is_refused_and_left_alone(daemon):
+    await daemon.start()
+    await daemon.stop()
+    query(daemon, "PRAGMA user_version = 999")
+    before = (daemon.state_dir / "gatewayd.db").read_bytes()
+
+    status, _, err = await daemon.cli("serve")
+
+    assert status == 1
+    assert "format 999, from a newer gatewayd" in err
+    assert (daemon.state_dir / "gatewayd.db").read_bytes() == before
