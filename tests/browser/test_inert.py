@@ -34,7 +34,8 @@ async def test_markup_in_any_text_stays_inert_and_fetches_nothing(client, page, 
     text = (
         f"{short}\n\n![picture]({url}/b) [script](javascript:window.ran=1) [data](data:text/html,x) [local](/metrics)"
         f"\n\n<a href='javascript:window.ran=1'>raw</a> <code><svg onload=window.ran=1></code> <iframe src={url}/c>"
-        f"\n\n<style>@import '{url}/d';</style><link rel=stylesheet href={url}/e>\n\n![{short}]({url}/f) [fine]({url}/g)"
+        f"\n\n<style>@import '{url}/d';</style><link rel=stylesheet href={url}/e>"
+        f"\n\n![{short}]({url}/f) [fine]({url}/g)"
     )
     call = {
         "toolCallId": "t",

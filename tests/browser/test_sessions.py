@@ -28,7 +28,8 @@ async def test_create_a_session_and_stream_a_turn(daemon, client, page):
     await button(page, "Create").click()
 
     await expect(page.get_by_label("Prompt")).to_be_focused()
-    script = "!say('**first** half'); wait_for_file('go'); say(', second half'); update('usage_update', used=1500, size=9000)"
+    script = "!say('**first** half'); wait_for_file('go'); say(', second half'); "
+    script += "update('usage_update', used=1500, size=9000)"
     await page.keyboard.insert_text(script)
     await page.keyboard.press("Enter")
     await expect(page.locator(".answer")).to_have_text("first half")

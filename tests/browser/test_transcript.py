@@ -70,7 +70,8 @@ async def test_earlier_messages_load_on_request_and_the_reader_keeps_their_place
 
 
 async def test_a_huge_code_block_is_drawn_in_pieces_and_loses_nothing(client, page):
-    script = "!say('```\\n'); [say(f'*{n}*\\n') for n in range(15000)]; say('```\\n\\n**end**')"
+    script = "!text = '```\\n' + ''.join(f'*{n}*\\n' for n in range(15000)) + '```\\n\\n**end**'\n"
+    script += "for start in range(0, len(text), 997): say(text[start : start + 997])"
     await client.turn(await open_new(client, page), script)
     await expect(page.locator(".answer strong")).to_be_in_viewport()
     await button(page, "Show more of this message").click()

@@ -1,5 +1,8 @@
 // Building elements. Strings only ever become text nodes, so nothing here can turn them into markup.
 
+const MIN_DRAW_INTERVAL_MS = 50;
+const MAX_DRAWING_SHARE = 0.2;
+
 /** `h("a.quiet", {href, onclick}, ...children)`. Attributes and children that are null or false are left out. */
 export function h(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -44,6 +47,22 @@ export function oncePerFrame(draw) {
       asked = false;
       draw();
     });
+  };
+}
+
+/** As `oncePerFrame`, but it rests after each draw, so that drawing never starves the reading of a fast stream. */
+export function paced(draw) {
+  let asked = false;
+  let restUntil = 0;
+  const drawNext = oncePerFrame(() => {
+    asked = false;
+    const start = performance.now();
+    draw();
+    restUntil = start + Math.max(MIN_DRAW_INTERVAL_MS, (performance.now() - start) / MAX_DRAWING_SHARE);
+  });
+  return () => {
+    if (!asked) setTimeout(drawNext, restUntil - performance.now());
+    asked = true;
   };
 }
 

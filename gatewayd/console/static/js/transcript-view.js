@@ -1,6 +1,6 @@
 // A window on a transcript. It follows the end until the reader scrolls up, and holds a bounded number of elements.
 
-import { arrange, button, h, oncePerFrame } from "./dom.js";
+import { arrange, button, h, paced } from "./dom.js";
 import { report } from "./feedback.js";
 import { messageView } from "./message-view.js";
 import { PAGE } from "./transcript.js";
@@ -15,7 +15,7 @@ export class TranscriptView {
   #size = FOLLOWING_WINDOW;
   #following = true;
   #lastTop = 0;
-  #redraw = oncePerFrame(() => this.#draw());
+  #redraw = paced(() => this.#draw());
 
   constructor(transcript, signal) {
     this.#transcript = transcript;
