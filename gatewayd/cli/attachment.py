@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from gatewayd.cli.common import Json, one_line
+from gatewayd.cli.common import Json, counted, one_line
 from gatewayd.cli.narrator import TURN_END, Narrator, Piece
 from gatewayd.cli.questions import choices, chosen_option, option_name, question
 from gatewayd.cli.watch import Watch
@@ -23,6 +23,7 @@ class Attachment:
         self._last_run_id: str | None = row["activeRunId"]
         self._asking: Json | None = None
         self._answered: set[str] = set()
+        self._queued: set[str] = set()
 
     def run(self) -> None:
         if not self._is_working:
@@ -48,6 +49,9 @@ class Attachment:
         def answered(result: Json) -> None:
             if not result["cancelled"]:
                 self._narrator.notice("No turn is running. Ctrl-D detaches.")
+            elif self._queued:
+                self._narrator.notice(f"Dropped your {counted(len(self._queued), 'queued message')} too.")
+                self._queued.clear()
 
         self._watch.post("sessions.cancel", answered, self._refused, key=self._watch.key)
 
@@ -66,6 +70,7 @@ class Attachment:
         kind = update.get("sessionUpdate")
         if kind in ("user_message_chunk", TURN_END):
             self._is_working = kind != TURN_END
+            self._queued.discard(str(update.get("messageId")))
         self._narrator.update(update)
 
     def on_approvals(self, approvals: list[Json]) -> None:
@@ -105,6 +110,7 @@ class Attachment:
     def _sent(self, sent: Json) -> None:
         self._last_run_id = sent["runId"]
         if sent["status"] == "queued":
+            self._queued.add(sent["runId"])
             self._narrator.notice("Queued: it goes to the agent after the running turn.")
 
     def _refused(self, error: GatewayError) -> None:

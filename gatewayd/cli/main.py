@@ -62,5 +62,7 @@ def run() -> None:
     except click.Abort:
         sys.exit(exit_status.CANCELLED)
     except GatewayError as error:
-        tell(f"gatewayd: {error.message} {_NEXT_STEPS.get(error.reason, '')}".rstrip())
+        tell(f"gatewayd: {error.message}")
+        if error.reason in _NEXT_STEPS:
+            tell(_NEXT_STEPS[error.reason])
         sys.exit(exit_status.of_error(error))

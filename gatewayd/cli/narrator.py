@@ -58,9 +58,9 @@ def block_text(block: object) -> str:
 
 def ending_remark(outcome: Json) -> str | None:
     """For the endings that the daemon writes no notice about."""
-    if outcome["status"] == "cancelled":
+    if outcome.get("status") == "cancelled":
         return "The turn was cancelled."
-    if outcome["status"] == "done" and outcome.get("stopReason") != "end_turn":
+    if outcome.get("status") == "done" and outcome.get("stopReason") != "end_turn":
         return f"The agent stopped early: {outcome.get('stopReason')}."
     return None
 

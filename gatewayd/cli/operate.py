@@ -18,6 +18,7 @@ from gatewayd.errors import Disconnected
 
 _PROGRESS_SECONDS = 0.05
 _EXIT_POLL_SECONDS = 0.005
+_SHORT_ID = 8
 
 
 @click.command()
@@ -160,7 +161,7 @@ def agents(target: Target, as_json: bool) -> None:
 )
 @json_option
 def leases(target: Target, limit: int, as_json: bool) -> None:
-    """List the process trees that gatewayd owns, then those it has ended."""
+    """List the agents' process trees, live and ended."""
     result = connect(target).call("leases.list", limit=limit)
     if as_json:
         return print_json(result)
@@ -171,7 +172,7 @@ def leases(target: Target, limit: int, as_json: bool) -> None:
             (*_lease_cells(lease), lease["sessionKey"], lease["agentId"], len(lease["processes"]), lease["closeReason"])
             for lease in result["leases"]
         ]
-    headers = ("LEASE", "STATE", "PID", "MEMORY", "STARTED", "SESSION")
+    headers = ("LEASE", "STATE", "PID", "MEMORY", "STARTED", "AGENT AND SESSION")
     return print_table(headers, rows, "No agent has been started yet.")
 
 
@@ -183,10 +184,10 @@ def _lease_cells(lease: Json) -> tuple[object, ...]:
 def _lease_tree(lease: Json) -> Iterator[tuple[object, ...]]:
     lease_id, *cells = _lease_cells(lease)
     about = ", ".join(filter(None, (lease["agentId"], lease["closeReason"])))
-    yield lease_id, *cells, f"{lease['sessionKey'] or 'a spare'} ({about})"
+    yield str(lease_id)[:_SHORT_ID], *cells, f"{about}: {lease['sessionKey'] or '(spare)'}"
     processes = {str(process["pid"]): process for process in lease["processes"]}
     parents = {pid: str(each["parentPid"]) for pid, each in processes.items()}
     parents = {pid: parent if parent in processes else "lease" for pid, parent in parents.items()}
     for pid, guide in tree({"lease": None, **parents})[1:]:
-        program = "wrapper" if pid == str(lease["rootPid"]) else os.path.basename(processes[pid]["program"])[:24]
-        yield guide + program, None, pid, size(processes[pid]["rssBytes"]), None, None
+        program = "wrapper" if pid == str(lease["rootPid"]) else os.path.basename(processes[pid]["program"])
+        yield None, None, pid, size(processes[pid]["rssBytes"]), None, guide + program

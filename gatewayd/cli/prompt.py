@@ -83,7 +83,7 @@ def prompt(
         if as_json:
             print_json(outcome)
         elif session is None and sys.stderr.isatty():
-            hint = f"To go on: {command_line(target, 'prompt', '--session', key)} TEXT"
+            hint = f"To go on: {command_line(target, 'prompt', '-s', key)} TEXT"
             click.secho(one_line(hint), dim=True, err=True)
         sys.exit(exit_status.of_run(outcome))
 

@@ -3,6 +3,7 @@ writing, a status line, and what the person is typing."""
 
 import asyncio
 import contextlib
+import signal
 import threading
 from functools import partial
 
@@ -48,9 +49,11 @@ class Screen:
 
     def run(self, attachment: Attachment) -> None:
         self._bind_keys(attachment)
+        for number in (signal.SIGINT, signal.SIGTERM):  # or the terminal would be left raw
+            signal.signal(number, lambda *_: self._watch.soon(self._watch.finish))
         following = threading.Thread(target=self._follow, args=(attachment,), daemon=True)
         with contextlib.suppress(EOFError):  # the terminal is gone
-            self._app.run(pre_run=following.start)
+            self._app.run(pre_run=following.start, handle_sigint=False)
 
     def show(self, pieces: list[Piece], status: str, question: Json | None) -> None:
         """From the watch's thread, which waits: a slow terminal must not make a backlog."""

@@ -50,7 +50,7 @@ def list_sessions(
     everything: bool,
     as_json: bool,
 ) -> None:
-    """List sessions, newest activity first, with sub-agents under their parents."""
+    """List sessions as a tree, newest activity first."""
     client = connect(target)
     filters = {"search": search, "agentId": agent, "state": state, "cwd": cwd and os.path.abspath(cwd)}
     filters["spawnedBy"] = spawned_by and resolve(client, spawned_by)

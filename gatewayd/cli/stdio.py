@@ -2,10 +2,10 @@
 
 import click
 
-_passed_through = click.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
+_PASS_THROUGH = {"ignore_unknown_options": True, "help_option_names": []}
 
 
-@_passed_through
+@click.command(context_settings=_PASS_THROUGH)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def acp(arguments: tuple[str, ...]) -> None:
     """Speak ACP on stdio, for an editor."""
@@ -14,7 +14,7 @@ def acp(arguments: tuple[str, ...]) -> None:
     bridge.main(list(arguments))
 
 
-@_passed_through
+@click.command(context_settings=_PASS_THROUGH)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def mcp(arguments: tuple[str, ...]) -> None:
     """Serve the session tools over MCP on stdio."""

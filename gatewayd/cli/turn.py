@@ -43,7 +43,12 @@ class FollowedTurn:
             self._watch.run(self)
         except Disconnected as error:
             self._end_as("interrupted", f"{error.message} {self._how_to_attach('To see what was kept')}")
-            self.show()
+        if self._asking and self._asking["key"] != self._watch.key:
+            self._narrator.notice(f"The sub-agent's request is still waiting. {self._how_to_attach('To answer')}")
+        if self._outcome["status"] == "failed":
+            self._narrator.notice(f"If the agent does not start, `{command_line(self._target, 'doctor')}` says why.")
+        self._asking = None
+        self.show()
         return self._outcome
 
     def interrupt(self) -> None:

@@ -1,0 +1,182 @@
+import pytest
+
+from tests.cli.terminal import ENTER, HOSTILE, assert_harmless
+from tests.support.waiting import until
+
+
+def keys(page):
+    return [row["key"] for row in page["sessions"]]
+
+
+async def test_list_prints_the_methods_result_and_filters_it(daemon, client, output_of):
+    await client.create("a", label="Billing")
+    await client.create("b", agentId="demo")
+    await client.call("sessions.patch", key="b", title="Fix the\tlogin")
+    assert await output_of("sessions", "list", "--json") == await client.call("sessions.list")
+    for option, value, expected in (
+        ("--search", "bill", ["a"]),
+        ("--search", "LOGIN", ["b"]),
+        ("--agent", "demo", ["b"]),
+        ("--state", "running", []),
+        ("--cwd", "..", []),
+    ):
+        assert keys(await output_of("sessions", "list", option, value, "--json")) == expected
+    key, agent, state, _, *rest = (await output_of("sessions", "list", "--search", "bill", "--cwd", ".")).split("\t")
+    assert [key, agent, state, *rest] == ["a", "scripted", "idle", "", "Billing", str(daemon.cwd), "\n"]
+
+
+async def test_list_says_when_there_are_more_and_all_reads_every_page(daemon, client, output_of):
+    made = [await client.create(f"s{number}") for number in range(1003)][::-1]
+    _, out, err = await daemon.cli("sessions", "list")
+    assert len(out.splitlines()) == 100 and "--all" in err
+    assert keys(await output_of("sessions", "list", "--all", "--json")) == made
+    assert keys(await output_of("sessions", "list", "--limit", "1001", "--json")) == made[:1001]
+
+
+async def test_on_a_terminal_list_is_a_tree_whose_text_is_never_markup(client, on_terminal, next_approval):
+    await client.create("root", label="[red]root[/red] :smile:")
+    await client.call("sessions.patch", key="root", title="[link=http://x]t[/link] " + "long " * 30)
+    spawn = {"task": "!wait_for_cancel()"}
+    first = await client.call("sessions.spawn", requesterSessionKey="root", label="first", **spawn)
+    await client.call("sessions.spawn", requesterSessionKey=first["childSessionKey"], label="deep", task="!ask()")
+    await next_approval()
+    terminal = await on_terminal("sessions", "list")
+    assert await terminal.exit_status() == 0
+    header, root, child, grandchild = terminal.lines
+    assert header.split() == ["SESSION", "AGENT", "STATE", "ACTIVE", "TITLE"]
+    assert root.startswith("[red]root[/red] :smile:") and "[link=http://x]t[/link]" in root and root.endswith("…")
+    assert child.startswith("└─ first") and "running" in child
+    assert grandchild.startswith("   └─ deep") and "waiting" in grandchild
+
+    narrow = await on_terminal("sessions", "list", columns=58)
+    assert await narrow.exit_status() == 0
+    assert narrow.lines[1].startswith("[red]root[/red] :smile:") and narrow.lines[2].startswith("    [link=")
+
+
+async def test_list_as_json_loads_no_heavy_library(daemon, client):
+    status, _, err = await daemon.cli("sessions", "list", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in err.splitlines()}
+    assert status == 0 and "click" in imported
+    assert not imported & {"rich", "asyncio", "msgspec", "structlog", "psutil", "prompt_toolkit", "websockets"}
+
+
+async def test_history_as_text_markdown_and_json(client, output_of):
+    output = [{"type": "content", "content": {"type": "text", "text": "\x1b[32mok\x1b[0m ```"}}]
+    script = (
+        f"!update('tool_call', toolCallId='t', title='rm *', status='completed', content={output}); say('**done**')"
+    )
+    await client.turn(await client.create("s"), "first")
+    await client.turn("s", script)
+    assert await output_of("sessions", "history", "s") == (
+        f"> first\necho: first\n\n> {script}\n✓ rm *\n    ok ```\n**done**\n"
+    )
+    assert await output_of("sessions", "history", "s", "--format", "markdown", "--limit", "2") == (
+        "# first\n\n## Assistant\n\n**Tool:** rm \\* (completed)\n\n````\nok ```\n````\n\n**done**\n"
+    )
+    assert await output_of("sessions", "history", "s", "--json") == await client.call("sessions.get", key="s")
+
+
+async def test_history_joins_every_page_and_a_message_that_spans_pages(client, output_of):
+    await client.turn(await client.create("s"), "before")
+    await client.turn("s", script := "!for n in range(200): say(f'{n:5}' * 10_000)")
+    await client.turn("s", "after")
+    long_text = "".join(f"{n:5}" * 10_000 for n in range(200))
+    expected = ["before", "echo: before", script, long_text, "after", "echo: after"]
+    for limit, texts in (((), expected), (("--limit", "3"), expected[3:])):
+        messages = (await output_of("sessions", "history", "s", "--json", *limit))["messages"]
+        assert [message["text"] for message in messages] == texts
+        assert not any(message.get("partial") for message in messages)
+
+
+async def test_stored_text_and_errors_never_reach_a_terminal_as_control_sequences(daemon, client, next_approval):
+    await client.wait(await client.send_to(await client.create("s"), f"!say({HOSTILE!r})"))
+    failed = await client.send_to("s", f"!raise Fail(-32603, {HOSTILE!r})")
+    await client.wait(failed)
+    option = {"optionId": HOSTILE, "name": HOSTILE, "kind": "allow_always"}
+    asking = f"toolCall={{'toolCallId': 't', 'title': {HOSTILE!r}}}, options=[{option!r}]"
+    await client.send_to(
+        await client.create("t"), f"!request('session/request_permission', sessionId=params['sessionId'], {asking})"
+    )
+    await next_approval()
+    for words in (
+        "sessions history s",
+        "sessions history s --format markdown",
+        "sessions history s --json",
+        "sessions show s",
+        f"sessions wait {failed}",
+        "approvals list",
+        "approvals list --verbose",
+        "approvals allow t",
+        "approvals allow t --always",
+    ):
+        _, out, err = await daemon.cli(*words.split())
+        assert "owned" in out + err, words
+        assert_harmless(out + err)
+
+
+async def test_send_cancel_patch_close_and_reset_act_on_the_session(daemon, client, output_of):
+    await client.create("work")
+    run_id = (await output_of("sessions", "send", "wo", "!wait_for_cancel()")).strip()
+    steer = ("sessions", "send", "work", "--mode", "steer", "--idempotency-key", "k")
+    _, queued, err = await daemon.cli(*steer, stdin=b"next")
+    assert "follow-up" in err and await output_of(*steer, "next") == queued
+    assert run_id in await output_of("sessions", "show", "work")
+    assert await output_of("sessions", "cancel", "work", "--json") == {"cancelled": True}
+    assert (await daemon.cli("sessions", "wait", run_id))[0] == 130
+    assert await output_of("sessions", "wait", queued.strip()) == "echo: next\n"
+
+    row = await output_of("sessions", "patch", "work", "--label", "L", "--title", "", "--mode", "plan", "--json")
+    assert (row["label"], row["title"], row["runtimeOptions"]["modeId"]) == ("L", None, "plan")
+    await output_of("sessions", "close", "L")
+    closed = await output_of("sessions", "show", "L", "--json")
+    assert closed["runtime"] is None and closed["identity"]["state"] == "resolved"
+    assert (await output_of("sessions", "reset", "L", "--json"))["identity"]["state"] == "pending"
+
+
+@pytest.mark.parametrize(("command", "result"), [("kill", {"killed": ["important"]}), ("delete", {})])
+async def test_kill_and_delete_take_no_prefix(daemon, client, output_of, command, result):
+    run_id = await client.send_to(await client.create("important"), "!wait_for_cancel()")
+    status, _, err = await daemon.cli("sessions", command, "imp")
+    assert status == 4 and "no prefix" in err and "gatewayd sessions list" in err
+    assert (await client.status("important"))["activeRunId"] == run_id
+    assert await output_of("sessions", command, "important", "--json") == result
+
+
+async def test_delete_asks_first_on_a_terminal(client, on_terminal):
+    await client.create("s")
+    for answer, status, left in (("", 1, ["s"]), ("y", 0, [])):
+        terminal = await on_terminal("sessions", "delete", "s")
+        await terminal.shows("for good?")
+        terminal.type(answer + ENTER)
+        assert await terminal.exit_status() == status
+        assert keys(await client.call("sessions.list")) == left
+
+
+async def test_approvals_are_answered_by_id_prefix_or_session_and_once_by_default(
+    daemon, client, output_of, next_approval
+):
+    run_id = await client.send_to(await client.create("s"), "!say([ask() for _ in range(4)])")
+    first = await next_approval()
+    assert await output_of("approvals", "list", "s", "--json") == {"approvals": [first]}
+    assert (await output_of("approvals", "list")).startswith(f"{first['approvalId']}\ts\t")
+    status, _, err = await daemon.cli("approvals", "deny", "s", "--option", "allow")
+    assert status == 1 and "no reject option 'allow'" in err
+
+    await output_of("approvals", "allow", first["approvalId"][:-2])
+    for words in (("deny", "s"), ("allow", "s", "--always"), ("allow", "s", "--option", "allow")):
+        await next_approval()
+        await output_of("approvals", *words)
+    assert (await client.wait(run_id))["text"] == '["allow", "deny", "always", "allow"]'
+    assert (await daemon.cli("approvals", "allow", first["approvalId"]))[0] == 4
+
+
+async def test_an_ambiguous_approval_is_not_answered(daemon, client):
+    for key in "ab":
+        await client.send_to(await client.create(key), "!ask()")
+
+    async def both_wait():
+        return len((await client.call("approvals.list"))["approvals"]) == 2
+
+    await until(both_wait)
+    status, _, err = await daemon.cli("approvals", "allow", "approval-")
+    assert status == 1 and "could be any of" in err and await both_wait()
