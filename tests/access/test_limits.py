@@ -9,7 +9,7 @@ import psutil
 import pytest
 from websockets.frames import Close, CloseCode, Frame, Opcode
 
-from gatewayd.codec import MAX_DEPTH
+from gatewayd.codec import MAX_DEPTH, MAX_VALUES
 from gatewayd.errors import MAX_MESSAGE_BYTES
 from tests.access.support import ACCEPTED, UPGRADE, bearer, handshake, http_request, open_tcp
 from tests.subagents.support import HOLD, prompted, reason, say_after
@@ -98,16 +98,21 @@ async def test_the_remote_bridge_names_the_size_limit(daemon, client):
     assert (await editor.status("bystander"))["state"] == "running"
 
 
-async def test_a_message_of_millions_of_tiny_values_is_answered_within_the_cap(daemon, client):
+async def test_a_message_of_millions_of_tiny_values_is_refused(daemon, client):
     sender = await daemon.connect()
-    await sender.write(STATUS % (b"[%b{}]" % (b"{}," * (20 * MIB))))  # 60 MiB, and over 1 GiB as objects
-    await until(lambda: sender.received or sender.closed)
-    assert [message["id"] for message in sender.received] == ["big"]
+    for value, count, why in (
+        (b"{}", 20 * MIB, "too_many_values"),  # 60 MiB, and over 1 GiB as objects
+        (b'"ab"', 10 * MIB, "too_many_values"),
+        (b"1.5", MAX_VALUES, "too_many_values"),
+        (b'"a,b"', MAX_VALUES - 10, None),
+    ):
+        await sender.write(STATUS % (b"[%b0]" % ((value + b",") * count)))
+        assert reason(await answer_to_big(sender)) == why
 
 
 async def test_nesting(daemon, client):
     for sender in (await daemon.connect(), await daemon.websocket(), await daemon.bridge()):
-        for depth, why in ((MAX_DEPTH - 2, None), (MAX_DEPTH - 1, "too_deep"), (MIB, "too_deep")):
+        for depth, why in ((MAX_DEPTH - 2, None), (MAX_DEPTH - 1, "too_deep"), (100_000, "too_deep")):
             await sender.write(STATUS % (b"[" * depth + b"]" * depth))  # within the message and its params
             assert reason(await answer_to_big(sender)) == why
         await sender.write(STATUS % json.dumps('\\"' + "[" * 1000).encode())

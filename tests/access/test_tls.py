@@ -13,20 +13,21 @@ from tests.access.support import UPGRADE, bearer, http_request, make_certificate
 from tests.subagents.support import reconfigure
 from tests.support.client import Client
 
-# Audit hooks run before the system call, so nothing is bound even if gatewayd's own check fails.
-SERVE_UNTIL_IT_BINDS = """
+# Audit hooks run before the system call, so nothing is bound or reached even if gatewayd's own check fails.
+STOP_AT_THE_NETWORK = """
 import os, sys
-sys.addaudithook(lambda event, _: os._exit(77) if event == "socket.bind" else None)
+sys.addaudithook(lambda event, _: os._exit(77) if event in ("socket.bind", "socket.getaddrinfo") else None)
 from gatewayd.__main__ import main
 main()
 """
-WOULD_BIND = 77
+STOPPED = 77
 
 
-def serve_until_it_binds(daemon, *words):
+def run_until_the_network(daemon, *words):
     where = ["--state-dir", daemon.state_dir, "--config", daemon.config]
-    command = [sys.executable, "-c", SERVE_UNTIL_IT_BINDS, "serve", *where, *words]
-    return subprocess.run(command, env=daemon.env, capture_output=True, text=True, timeout=60, check=False)
+    command = [sys.executable, "-c", STOP_AT_THE_NETWORK, *words, *where]
+    env = daemon.env | {"GATEWAYD_TOKEN": "made-up"}
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, check=False)
 
 
 async def connect_trusting(daemon, web):
@@ -39,7 +40,7 @@ async def connect_trusting(daemon, web):
 @pytest.mark.parametrize(("configured", "words"), [("0.0.0.0:0", ()), ("127.0.0.1:0", ("--listen", "[::]:0"))])
 def test_a_public_address_without_tls_is_refused_before_binding(daemon, configured, words):
     daemon.configure(listen=configured)
-    refused = serve_until_it_binds(daemon, *words)
+    refused = run_until_the_network(daemon, "serve", *words)
     assert refused.returncode == 1
     assert "web.tls_cert" in refused.stderr and "web.behind_tls_proxy" in refused.stderr
 
@@ -47,14 +48,21 @@ def test_a_public_address_without_tls_is_refused_before_binding(daemon, configur
 def test_a_certificate_or_a_proxy_allows_a_public_address(daemon):
     for web in (make_certificate(daemon.root), {"behind_tls_proxy": True}):
         daemon.configure(listen="0.0.0.0:0", web=web)
-        assert serve_until_it_binds(daemon).returncode == WOULD_BIND
+        assert run_until_the_network(daemon, "serve").returncode == STOPPED
+
+
+def test_a_client_sends_no_token_in_the_clear_beyond_loopback(daemon):
+    for url in ("ws://gateway.invalid/acp", "http://127.0.0.1.invalid"):
+        refused = run_until_the_network(daemon, "acp", "--url", url)
+        assert refused.returncode == 1 and "Use wss://" in refused.stderr
+    assert run_until_the_network(daemon, "acp", "--url", "wss://gateway.invalid/acp").returncode == STOPPED
 
 
 def test_an_unusable_certificate_stops_the_start(daemon):
     good, other = make_certificate(daemon.root), make_certificate(daemon.root, "other")
     for web in ({"tls_cert": str(daemon.root / "missing")}, good | {"tls_key": other["tls_key"]}):
         daemon.configure(web=web)
-        refused = serve_until_it_binds(daemon)
+        refused = run_until_the_network(daemon, "serve")
         assert refused.returncode == 1 and "`web.tls_cert` or `web.tls_key` cannot be used" in refused.stderr
 
 

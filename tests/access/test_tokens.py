@@ -7,7 +7,6 @@ import pytest
 
 from gatewayd.control import tokens as tokens_module
 from gatewayd.control.tokens import BROWSER_MS, LINK_MS, Tokens
-from gatewayd.errors import GatewayError
 from gatewayd.store.store import Store
 from tests.access.support import ACCEPTED, bearer, handshake, http_status, new_token
 from tests.subagents.methods import ALL_METHODS, spellings
@@ -133,14 +132,21 @@ def test_links_and_browser_tokens_expire(tokens, monkeypatch):
         assert list(filter(tokens.find, (named, code, browser))) == valid
 
 
-def test_a_token_can_be_revoked_however_many_log_ins_were_made_from_one_another(tokens):
-    secrets = [tokens.create("guest", "viewer")]
-    try:
-        while len(secrets) < 1100:  # SQLite follows a cascade 1000 deep
-            secrets.append(tokens.exchange(tokens.find(tokens.link("viewer", tokens.find(secrets[-1])))))
-    except GatewayError:
-        assert len(secrets) > 1
+async def test_a_browser_makes_no_links_and_logging_out_ends_only_its_own_token(daemon, client):
+    viewer = await daemon.websocket(await new_token(client, "guest", "viewer"))
+    leaving, staying = [(await log_in_by_link(daemon, viewer))["token"] for _ in range(2)]
+    browser = await daemon.websocket(leaving)
+    assert (await refusal(browser.call("tokens.link"))).reason == "forbidden"  # or it could renew itself for ever
 
-    tokens.revoke("guest")
+    await browser.call("tokens.logout")
 
-    assert not any(map(tokens.find, secrets))
+    await until(lambda: browser.closed)
+    address = await daemon.address()
+    assert [await handshake(address, bearer(secret)) for secret in (leaving, staying)] == [401, ACCEPTED]
+
+
+def test_a_token_keeps_only_its_newest_links_and_browsers(tokens):
+    guest, owners = tokens.find(tokens.create("guest", "viewer")), tokens.link("operator", None)
+    browsers = [tokens.exchange(tokens.find(tokens.link("viewer", guest))) for _ in range(60)]
+    links = [tokens.link("viewer", guest) for _ in range(60)]
+    assert list(filter(tokens.find, [owners, *browsers, *links])) == [owners, *browsers[-50:], *links[-50:]]

@@ -112,6 +112,7 @@ async def test_a_session_killed_while_it_spawns_leaves_no_descendant(daemon):
     client = await daemon.connect()
     root_run = await client.send_to(await client.create("root"), say_after("go"))
     sibling = await spawn(client, "root", say_after("go"))
+    await prompted(daemon, 2)
     middle = await spawn(client, "root", SPAWN_FOR_EVER)
 
     async def children():
@@ -126,7 +127,6 @@ async def test_a_session_killed_while_it_spawns_leaves_no_descendant(daemon):
     rows = await children()
     assert {middle.key, *(row["key"] for row in rows)} == set(killed)
     assert all(row["abortedLastRun"] and row["activeRunId"] is None for row in rows)
-    await prompted(daemon, 3)
     leases = (await client.call("leases.list", limit=0))["leases"]
     assert {lease["sessionKey"] for lease in leases} == {"root", sibling.key}
     running = set(filter(is_running, psutil.Process(daemon.process.pid).children(recursive=True)))

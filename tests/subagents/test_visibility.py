@@ -81,9 +81,12 @@ def test_a_sandbox_gives_the_narrower_of_the_setting_and_tree(row, key, agent, p
     )
 
 
+async def listed(client, **params):
+    return {row["key"] for row in (await client.call("sessions.list", **params))["sessions"]}
+
+
 async def seen_by_each_method(client, requester, keys):
-    listed = await client.call("sessions.list", requesterSessionKey=requester)
-    seen = {"sessions.list": {row["key"] for row in listed["sessions"]}}
+    seen = {"sessions.list": await listed(client, requesterSessionKey=requester)}
     for method, params in (("sessions.get", {}), ("sessions.status", {}), ("sessions.send", {"message": "hello"})):
         params["requesterSessionKey"] = requester
         reasons = {key: reason(await response_to(client, method, {"key": key, **params})) for key in keys}
@@ -122,12 +125,9 @@ async def test_by_default_a_session_sees_its_tree_and_a_person_sees_everything(c
         await client.create(key)
     child = await spawn(client, "me", HOLD)
 
-    async def listed(**params):
-        return {row["key"] for row in (await client.call("sessions.list", **params))["sessions"]}
-
-    assert await listed() == {"me", "neighbour", child.key}
-    assert await listed(requesterSessionKey=" ME ") == {"me", child.key}
-    assert await listed(requesterSessionKey=child.key) == {child.key}
+    assert await listed(client) == {"me", "neighbour", child.key}
+    assert await listed(client, requesterSessionKey=" ME ") == {"me", child.key}
+    assert await listed(client, requesterSessionKey=child.key) == {child.key}
     for nobody, why in (("nobody", "session_not_found"), ("", "invalid_key")):  # neither may mean a person
         assert reason(await response_to(client, "sessions.list", {"requesterSessionKey": nobody})) == why
 
@@ -140,8 +140,9 @@ async def test_spawning_another_agent_is_no_way_out_of_a_sandbox(daemon):
     await daemon.start(agents={"sandboxed": daemon.agent(sandboxed=True)}, tools={"visibility": "agent"})
     client = await daemon.connect()
     for requester, visible in (("its-child", {"its-child"}), ("free", {"free", "its-child"})):
-        rows = (await client.call("sessions.list", requesterSessionKey=requester))["sessions"]
-        assert {row["key"] for row in rows} == visible
+        assert await listed(client, requesterSessionKey=requester) == visible
+    await client.call("sessions.delete", key="boxed")
+    assert await listed(client, requesterSessionKey="its-child") == {"its-child"}
 
 
 async def test_an_old_finished_child_of_another_agent_is_seen_by_every_method_after_a_restart(daemon):
