@@ -50,7 +50,7 @@ def decode(data: bytes) -> Any:
         except msgspec.DecodeError as error:
             if not isinstance(error, msgspec.ValidationError) and not _SURROGATE.search(data):
                 raise
-            return json.loads(data.decode(), parse_float=_float, parse_int=_int, parse_constant=_not_json)
+            return json.loads(data.decode(), **NUMBER_HOOKS)
     except (ValueError, msgspec.DecodeError) as error:
         raise ParseError("malformed_json", f"The message is not valid JSON: {error}") from None
 
@@ -105,3 +105,6 @@ def _int(text: str) -> int | None:
 
 def _not_json(text: str) -> None:
     raise ValueError(f"{text} is not a JSON value")
+
+
+NUMBER_HOOKS: Json = {"parse_float": _float, "parse_int": _int, "parse_constant": _not_json}

@@ -38,6 +38,7 @@ class _Held:
     lease: AcpxProcessLease
     runtime: AcpxRuntime
     started: set[ProcessId] = field(default_factory=set)
+    connecting: asyncio.Task[None] | None = None
     watcher: asyncio.Task[None] | None = None
     closing: asyncio.Task[None] | None = None
     before_login: set[ProcessId] | None = None  # its processes when a log-in began, while that is under way
@@ -161,10 +162,11 @@ class AcpxLifecycleController:
         process = held.runtime.process
         self._update(held)
         pid = process.spawn(held.lease.marks)
-        await self._tasks.complete(process.connect())
+        held.connecting = self._tasks.spawn(process.connect())
         if root := identify(pid):
             held.started.add(root)
             self._update(held, root_pid=pid, root_start=root.start, process_group_id=pid)
+        await outcome_of(held.connecting)
         timeout = self._host.settings.current.runtime.start_timeout
         with anyio.move_on_after(timeout):
             self._update(held, agent_pid=await process.release(program, launch, held.lease.marks, self._grace))
@@ -177,6 +179,8 @@ class AcpxLifecycleController:
     async def _close(self, held: _Held, discard_persistent_state: bool, reason: str) -> None:
         runtime = held.runtime
         try:
+            if held.connecting:  # or it would open pipes after they were closed
+                await asyncio.wait([held.connecting])
             with contextlib.suppress(sqlite3.Error):
                 await self._spare_browsers(held)
             held.before_login = None

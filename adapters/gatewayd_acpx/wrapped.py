@@ -10,6 +10,9 @@ import socket
 import subprocess
 import sys
 from importlib import resources
+from typing import IO
+
+import uvloop
 
 from gatewayd.backend import Launch
 from gatewayd.errors import GatewayError
@@ -57,6 +60,13 @@ def _cannot_execute(program: str, number: int) -> GatewayError:
         if (line := file.readline(256)).startswith(b"#!"):
             interpreter += f" {os.fsdecode(line[2:].rstrip(os.linesep.encode()))!r}"
     return GatewayError("interpreter_missing", f"{program} exists, but {interpreter} does not.")
+
+
+def _given_away(pipe: IO[bytes]) -> IO[bytes]:
+    """uvloop closes a pipe's descriptor and then its file. By then a thread may have been given that number."""
+    with pipe:
+        closes_itself = not isinstance(asyncio.get_running_loop(), uvloop.Loop)
+        return open(os.dup(pipe.fileno()), pipe.mode, buffering=0, closefd=closes_itself)
 
 
 class StderrTail(asyncio.Protocol):
@@ -112,11 +122,11 @@ class WrappedProcess:
         if sys.platform == "linux":
             with contextlib.suppress(OSError):  # past the user's quota of pipe memory, batches are just smaller
                 fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        self.channel.writer, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        self.channel.writer, _ = await loop.connect_write_pipe(asyncio.Protocol, _given_away(process.stdin))
         self._open.callback(self.channel.writer.abort)
-        stdout, _ = await loop.connect_read_pipe(lambda: self.channel, process.stdout)
+        stdout, _ = await loop.connect_read_pipe(lambda: self.channel, _given_away(process.stdout))
         self._open.callback(stdout.close)
-        stderr, _ = await loop.connect_read_pipe(lambda: self.stderr, process.stderr)
+        stderr, _ = await loop.connect_read_pipe(lambda: self.stderr, _given_away(process.stderr))
         self._open.callback(stderr.close)
         self._reports, self._orders = await asyncio.open_connection(sock=self._socket)
         self._open.callback(self._orders.close)

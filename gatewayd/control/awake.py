@@ -12,6 +12,7 @@ class Awake:
     session: Session
     runtime: Runtime
     configured: bool = False  # the session's runtime options are in force in this process
+    configuring: bool = False  # gatewayd is putting them in force, which is no part of the conversation
     logged_in: bool = False  # `authenticate` has run on this process
     wants_login: bool = False  # its last prompt was answered with -32000
     cancelling: bool = False

@@ -32,6 +32,8 @@ class Inbound:
         awake = self.awake
         if awake.runtime.replaying:
             entries = [entry for entry in entries if kind_of(entry) == "available_commands_update"]
+        elif awake.configuring:  # Gemini announces a change of mode in a message
+            entries = [entry for entry in entries if kind_of(entry) in STATE_KINDS]
         if TURN_END in (kinds := kinds_of(entries)):  # only gatewayd ends a run
             entries = [entry for entry in entries if kind_of(entry) != TURN_END]
         if not entries or awake.session.deleted:

@@ -101,7 +101,7 @@ class Options:
     async def apply(self, awake: Awake) -> None:
         """Put the chosen options in force in a new process. The mode goes last: changing the model may reset it."""
         chosen = awake.session.record.acp.runtime_options
-        what = ""
+        what, awake.configuring = "", True
         try:
             if chosen.model_id is not None:
                 what = f"model to {chosen.model_id!r}"
@@ -122,6 +122,8 @@ class Options:
                 "Choose another value in the editor, or with `sessions.patch`."
             )
             raise GatewayError("options_not_applied", message) from None
+        finally:
+            awake.configuring = False
         awake.configured = True
 
     def _options_of(self, session: Session, category: str) -> list[str]:

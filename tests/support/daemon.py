@@ -163,15 +163,18 @@ class Daemon:
         background = self.background_process()
         daemons = [background] if background else []
         if self.process and self.process.returncode is None:
-            daemons.append(psutil.Process(self.process.pid))
+            with contextlib.suppress(psutil.NoSuchProcess):
+                daemons.append(psutil.Process(self.process.pid))
         for process in self._started:
             if process is not self.process and process.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
                     process.kill()
-        tree = daemons + [child for daemon in daemons for child in daemon.children(recursive=True)]
-        try:
-            for daemon in daemons:
+        tree = list(daemons)
+        for daemon in daemons:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                tree += daemon.children(recursive=True)
                 daemon.terminate()
+        try:
             await until(lambda: not any(map(is_running, tree)), 15)
         finally:
             for process in filter(is_running, tree):
