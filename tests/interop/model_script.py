@@ -2,6 +2,7 @@
 
 say TEXT              answers TEXT
 run: COMMAND          calls the agent's shell tool, then answers "done: OUTPUT"
+sandboxed: COMMAND    the same, but Codex does not ask to leave its sandbox
 call TOOL JSON        calls the offered tool whose name ends with TOOL, then answers "done: OUTPUT"
 delegate AGENT: TASK  calls sessions_spawn, waits for that run, then answers "done: OUTPUT"
 hold NAME until FILE  answers "NAME begins. ", and "NAME ends. " once FILE exists
@@ -73,8 +74,8 @@ def reply_to(chat):
             return call(chat, "subagents", {"action": "wait", "runId": run[1]})
         case _, [*_, last]:
             return ["done: ", last[:2000]]
-        case "run:", _:
-            return shell_call(chat, rest)
+        case "run:" | "sandboxed:", _:
+            return shell_call(chat, rest, escalate=verb == "run:")
         case "call", _:
             tool, _, arguments = rest.partition(" ")
             return call(chat, tool, json.loads(arguments))
@@ -102,10 +103,10 @@ def call(chat, ending, arguments):
     return ToolCall(name, arguments) if name else [f"no tool {ending} among ", " ".join(chat.tools)]
 
 
-def shell_call(chat, command):
+def shell_call(chat, command, escalate):
     name = next(tool for tool in chat.tools if tool in SHELL_TOOLS)
     arguments = {SHELL_TOOLS[name]: command}
-    if name == "exec_command":  # Codex asks for permission only to leave its sandbox
+    if name == "exec_command" and escalate:  # Codex asks for permission only to leave its sandbox
         arguments |= {"sandbox_permissions": "require_escalated", "justification": "Run the test's command?"}
     return ToolCall(name, arguments)
 

@@ -2,7 +2,7 @@
 # run.sh PYTHON [PYTEST ARGUMENT…]: test gatewayd with real agents and third-party clients, offline.
 set -eu
 
-python=${1:?Usage: $0 PYTHON [PYTEST ARGUMENT…]}
+python=$("${1:?Usage: $0 PYTHON [PYTEST ARGUMENT…]}" -c 'import sys; print(sys.executable)')
 shift
 cd "$(dirname "$0")/../.."
 

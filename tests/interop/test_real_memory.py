@@ -5,7 +5,7 @@ import pytest
 from tests.interop.agents import AGENTS
 from tests.interop.editor import answer_to, asked_about, open_editor, until_status
 
-# Each agent's name for a mode that it does not start in, and in which this command runs unasked.
+# Each agent's name for a mode that it does not start in, and in which `touch` works unasked.
 UNASKED = {"claude": "acceptEdits", "opencode": "trusting", "codex": "agent-full-access", "gemini": "yolo"}
 
 
@@ -37,7 +37,7 @@ async def test_prompt_and_mode_are_remembered_after_idle_eviction_and_after_a_re
     prompts = ["say pineapple"]
 
     async def check_memory(file):
-        prompts.extend(["recall", f"run: touch {file}"])
+        prompts.extend(["recall", f"sandboxed: touch {file}"])
         assert await answer_to(editor, session, prompts[-2]) == "first: say pineapple"
         await answer_to(editor, session, prompts[-1])
         assert (daemon.cwd / file).exists()

@@ -68,15 +68,24 @@ async def test_the_same_process_carries_on_after_cancels(daemon, real_agents, ag
     assert not (daemon.cwd / "forbidden").exists()
 
 
-async def test_gemini_writes_a_new_file_after_its_editor_has_gone(daemon, real_agents):
-    """It edits through `fs/*`, and must take the gateway's answer about a missing file as just that."""
+async def test_gemini_edits_through_its_editor_and_on_disk_once_that_has_gone(daemon, real_agents):
     await daemon.start(agents=real_agents)
+    file = daemon.cwd / "notes.txt"
+    file.write_text("saved")
     editor = await open_editor(daemon, "gemini", fs={"readTextFile": True, "writeTextFile": True})
-    await editor.new_session(sessionKey="main")
+    editor.handlers |= {"fs/read_text_file": lambda _: {"content": "unsaved"}, "fs/write_text_file": lambda _: {}}
+    session = await editor.new_session(sessionKey="main")
+
+    def write(content):
+        return "call write_file " + json.dumps({"file_path": str(file), "content": content})
+
+    await answer_to(editor, session, write("in the editor"))
+    [request] = editor.messages("fs/write_text_file")
+    assert request["params"] == {"sessionId": session, "path": str(file), "content": "in the editor"}
+    assert file.read_text() == "saved"
     await editor.close()
 
     client = await daemon.connect()
     await client.call("sessions.patch", key="main", permissions="approve-all")
-    file = daemon.cwd / "notes/new.txt"
-    await client.turn("main", "call write_file " + json.dumps({"file_path": str(file), "content": "written"}))
-    assert file.read_text() == "written"
+    await client.turn("main", write("on disk"))
+    assert file.read_text() == "on disk"
