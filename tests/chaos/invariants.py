@@ -1,5 +1,7 @@
 """What must be true once the users of a `World` have stopped."""
 
+import asyncio
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -14,23 +16,24 @@ SETTLING_SECONDS = 60  # an agent that keeps crashing is woken with back-off
 async def settle(world, auditor):
     """Nothing is cancelled here: whatever is under way has to end by itself."""
 
-    async def quiet():
+    async def under_way():
         for approval in (await auditor.call("approvals.list"))["approvals"]:
             with suppress(RpcError):
                 await auditor.call("approvals.resolve", approvalId=approval["approvalId"], optionId="allow")
-        done = all(call.done() for call in world.calls)
+        found = [request for client in world.clients for request in unanswered(client)]
+        found += [call for call in world.calls if not call.done()]
         status = await auditor.call("gateway.status")
-        return done and status["activeRuns"] == status["queuedRuns"] == 0
+        return found + [status] * bool(status["activeRuns"] or status["queuedRuns"])
 
-    try:
-        await until(quiet, SETTLING_SECONDS)
-    except AssertionError as failure:
-        failure.add_note(f"unanswered: {[each for client in world.clients for each in unanswered(client)]}")
-        for row in (await auditor.call("sessions.list", state="running"))["sessions"]:
-            failure.add_note(
-                f"running: {await auditor.status(row['key'])} {await auditor.history(row['key'], limit=3)}"
-            )
-        raise
+    await until_none(under_way)
+
+
+async def until_none(find):
+    """A failure shows what was still found."""
+    deadline = time.monotonic() + SETTLING_SECONDS
+    while found := await find():
+        assert time.monotonic() < deadline, f"{find.__name__}: {found}"
+        await asyncio.sleep(0.05)
 
 
 def unanswered(client):
@@ -46,10 +49,10 @@ async def free_every_process(world, auditor):
         await auditor.call("sessions.close", key=row["key"])
     await auditor.call("agents.loginCommand")  # which drops the spare
 
-    async def nothing_left():
-        return not (await auditor.call("leases.list", limit=0))["leases"] and not world.agent_processes()
+    async def left_behind():
+        return (await auditor.call("leases.list", limit=0))["leases"] + world.agent_processes()
 
-    await until(nothing_left)
+    await until_none(left_behind)
     return [row["key"] for row in rows]
 
 

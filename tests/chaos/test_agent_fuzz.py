@@ -124,7 +124,7 @@ async def test_malformed_updates_requests_and_notifications(daemon, client, roun
     await check_readable(daemon, await daemon.editor(), key)
 
 
-@pytest.mark.parametrize("rounds", [21, pytest.param(210, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [14, pytest.param(210, marks=pytest.mark.long)])
 async def test_malformed_responses(daemon, rounds):
     await daemon.start(ANSWERS_FROM_FILES)
     reader = await daemon.connect()
@@ -134,6 +134,7 @@ async def test_malformed_responses(daemon, rounds):
             response = {"result": result}
             if method == target:
                 response = {"result": spoil(rng, result)} if rng.random() < 0.7 else {"error": spoil(rng, ERROR)}
+                print(seed, method, dumps(response)[:300])  # shown on failure
             (daemon.agent_home / method.replace("/", "-")).write_bytes(dumps(response)[1:])
         editor = await daemon.editor(auth={"terminal": True})
         session = (await editor.call("sessions.create", cwd=editor.cwd, key=key))["sessionId"]

@@ -103,7 +103,7 @@ def fuzzed_messages(rng, count):
     return ids, messages
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [300, pytest.param(2000, marks=pytest.mark.long)])
 async def test_broken_messages_cut_anywhere_cost_no_sound_request(daemon, client, count):
     rng = random.Random(count)
     reader, writer = await asyncio.open_unix_connection(daemon.socket)

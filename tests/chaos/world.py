@@ -86,7 +86,18 @@ class World:
         await self.start_daemon()
 
     async def connect(self, transport="socket"):
-        self.clients.append(client := await self.daemon.editor(transport))
+        daemon = self.daemon
+        client = await {"socket": daemon.connect, "websocket": daemon.websocket, "stdio": daemon.bridge}[transport]()
+        write = client.write
+
+        async def write_unless_closed(data):
+            if client.closed:  # the write could succeed, and its answer would be awaited for ever
+                raise ConnectionResetError
+            await write(data)
+
+        client.write = write_unless_closed
+        self.clients.append(client)
+        await client.initialize()
         return client
 
     def launch(self, call):
@@ -161,8 +172,10 @@ class User:
 
     async def drop(self, rng, _):
         viewers = [each for each in self.world.editors + self.world.subscribers if each.attached]
-        if viewers:
-            await rng.choice(viewers).client.close()
+        if viewers and (client := rng.choice(viewers).client).process:
+            client.process.kill()
+        elif viewers:
+            await client.close()
 
     async def prompt(self, rng, _):
         text = self.script(rng)

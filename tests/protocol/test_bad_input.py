@@ -139,3 +139,11 @@ async def test_an_unreadable_answer_fails_the_question_and_not_the_clients_reque
     await until(lambda: any("error" in message for message in editor.received))
     assert [message["id"] for message in editor.received if "error" in message] == [None]
     assert (await said(editor, turn))["error"]["data"]["reason"] == "too_deep"
+
+
+async def test_the_bridge_reads_a_number_too_large_to_hold_as_the_daemon_does(daemon, client):
+    editor = await daemon.editor("stdio")
+    response = await reply_to(
+        editor, b'{"jsonrpc":"2.0","id":"a","method":"sessions.subscribe","params":{"key":1e999}}'
+    )
+    assert response == {"jsonrpc": "2.0", "id": "a", "result": {}}
