@@ -13,6 +13,7 @@ import click
 
 from gatewayd.cli.common import connect, counted, gateway_options, json_option, print_json, printable
 from gatewayd.client.link import Target
+from gatewayd.codec import NUMBER_HOOKS
 from gatewayd.errors import GatewayError, RemoteError
 
 _PIECE_CHARACTERS = 128 * 1024
@@ -105,7 +106,7 @@ def _read(file: Path) -> _Members:
         return dict(members)
 
     try:
-        document = json.loads(file.read_bytes(), object_pairs_hook=remember, parse_constant=_refuse_constant)
+        document = json.loads(file.read_bytes(), object_pairs_hook=remember, **NUMBER_HOOKS)
     except OSError as error:
         raise ValueError(f"It cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -115,10 +116,6 @@ def _read(file: Path) -> _Members:
     if not isinstance(document, dict):
         raise ValueError("Expected a JSON object from session key to session.")
     return outermost
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a JSON number")
 
 
 def _lines(members: _Members, bar: Any) -> Iterator[dict[str, Any]]:

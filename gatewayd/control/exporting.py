@@ -72,6 +72,7 @@ class Export:
             "updatedAt": record.acp.last_activity_at,
             "acp": replace(record.acp, state="idle") if record.acp.state == "running" else record.acp,
             "usage": store.sessions.controls(session.row_id, USAGE).get(USAGE),
+            "sandboxed": record.sandboxed,
             "closed": record.closed,
             "mustResume": record.must_resume,
             "needsRecap": record.needs_recap,

@@ -195,6 +195,7 @@ class Import:
             label=clean_name(entry.label, "label") if entry.label else None,
             title=clean_title(entry.title or entry.display_name or ""),
             title_is_users=bool(entry.title_is_users),
+            sandboxed=bool(entry.sandboxed),
             had_turn=entry.had_turn,
             aborted_last_run=bool(entry.aborted_last_run),
             closed=bool(entry.closed) or meta.state == "closed",

@@ -59,6 +59,7 @@ class FileEntry(Model, kw_only=True):
     updated_at: Time | None = None
     acp: FileMeta | None = None
     usage: Json | None = None
+    sandboxed: bool | None = None  # only ever narrows what it sees
     closed: bool | None = None
     must_resume: bool | None = None
     needs_recap: bool | None = None

@@ -81,6 +81,18 @@ async def test_an_import_of_an_export_gives_the_same_rows_and_transcripts(pair, 
     assert json.loads(await client.turn("main", "!say([history()[0], MODES['currentModeId']])")) == ["hello", "plan"]
 
 
+async def test_a_number_too_large_for_python_does_not_block_the_import(pair, tmp_path):
+    old, new = pair
+    client = await old.connect()
+    await client.turn(await client.create("main"), "!raw(chunk_line('kept', size=7).replace(b': 7', b': 1e999'))")
+    await export(old, tmp_path / "sessions.json")
+    assert "1e999" in (tmp_path / "sessions.json").read_text()
+
+    await import_(new, tmp_path / "sessions.json")
+
+    assert (await (await new.connect()).history("main"))[-1] == ("assistant", "kept")
+
+
 async def test_an_agent_that_does_not_know_an_imported_session_gets_its_transcript(pair, tmp_path):
     old, new = pair
     client = await old.connect()
@@ -186,7 +198,7 @@ async def test_a_bad_file_is_refused_by_name_and_cause(daemon, client, tmp_path)
     for content, cause in (
         (b"", "not valid JSON"),
         (b'{"a": {"sessionId": "1"},\n "b": {"sess', "line 2"),
-        (b'{"a": {"sessionId": "1", "updatedAt": NaN}}', "NaN is not a JSON number"),
+        (b'{"a": {"sessionId": "1", "updatedAt": NaN}}', "NaN is not a JSON value"),
         (b"[]", "Expected a JSON object"),
         (b'{"a": {"sessionId": "1", "label": "\xe9"}}', "not UTF-8"),
         (b'{"a": {"sessionId": "1"}, "a": {"sessionId": "2"}}', "collide"),

@@ -102,6 +102,16 @@ async def test_times_in_seconds_are_converted_with_a_note(client):
     assert (await client.call("sessions.get", key="a"))["messages"][0]["at"] == NOW
 
 
+async def test_a_sandboxed_session_stays_sandboxed(daemon):
+    await daemon.start(tools={"visibility": "agent"})
+    client = await daemon.connect()
+    await import_all(client, lines("free") + lines("confined", sandboxed=True))
+
+    for key, count in (("free", 2), ("confined", 1)):
+        assert len((await client.call("sessions.list", requesterSessionKey=key))["sessions"]) == count
+    assert json.loads((await client.call("sessions.export"))["text"])["confined"]["sandboxed"]
+
+
 async def test_a_transcript_cannot_speak_for_another_session(daemon, client):
     await import_all(client, lines("a", said("one\ntwo", sessionId="other", _meta={"kept": 1})))
 
