@@ -6,14 +6,13 @@ become null: `decode` has to accept whatever the journal does.
 """
 
 import json
-import math
 import re
-import sys
 from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
 
+from gatewayd import stdlib_json
 from gatewayd.errors import InvalidParams, ParseError, Refused
 
 Json = dict[str, Any]
@@ -50,7 +49,7 @@ def decode(data: bytes) -> Any:
         except msgspec.DecodeError as error:
             if not isinstance(error, msgspec.ValidationError) and not _SURROGATE.search(data):
                 raise
-            return json.loads(data.decode(), **NUMBER_HOOKS)
+            return stdlib_json.loads(data.decode())
     except (ValueError, msgspec.DecodeError) as error:
         raise ParseError("malformed_json", f"The message is not valid JSON: {error}") from None
 
@@ -93,18 +92,3 @@ def check_shape(data: bytes) -> None:
         raise Refused("too_many_values", f"The message holds more than {MAX_VALUES:,} values.")
     if MAX_DEPTH + 1 in accumulate(map(_DEPTH_STEP.__getitem__, structure.translate(None, b",")[: 2 * MAX_VALUES])):
         raise Refused("too_deep", f"The message is nested more than {MAX_DEPTH} levels deep.")
-
-
-def _float(text: str) -> float | None:
-    return number if math.isfinite(number := float(text)) else None
-
-
-def _int(text: str) -> int | None:
-    return int(text) if len(text) <= sys.int_info.default_max_str_digits else None
-
-
-def _not_json(text: str) -> None:
-    raise ValueError(f"{text} is not a JSON value")
-
-
-NUMBER_HOOKS: Json = {"parse_float": _float, "parse_int": _int, "parse_constant": _not_json}

@@ -131,6 +131,12 @@ def _log_in(target: Target, hello: dict[str, object], arguments: list[str]) -> N
         raise GatewayError("spawn_failed", f"{agent['command'][0]} cannot be run: {error.strerror}.") from None
 
 
+def _exit_on_bug(failure: threading.ExceptHookArgs) -> None:
+    """An editor notices an exit, and would wait for ever on a bridge that had lost a thread."""
+    threading.__excepthook__(failure)
+    os._exit(1)
+
+
 def main(arguments: list[str]) -> None:
     options = parse_acp(arguments)
     target = Target(options.state_dir, options.config, options.url, options.token_file)
@@ -148,4 +154,5 @@ def main(arguments: list[str]) -> None:
     if options.login is not None:
         _log_in(target, hello, options.login)
     os.set_blocking(0, True)
+    threading.excepthook = _exit_on_bug
     Bridge(target, Conversation(hello)).run()

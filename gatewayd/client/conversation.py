@@ -3,7 +3,7 @@
 import json
 import re
 
-from gatewayd import __version__
+from gatewayd import __version__, stdlib_json
 from gatewayd.client.options import POSITION
 from gatewayd.errors import GatewayError, too_large
 from gatewayd.unread import leading_ids
@@ -26,7 +26,7 @@ def _line(**message: object) -> bytes:
 
 def _parse(line: bytes) -> "Json":
     try:
-        message = json.loads(line)
+        message = stdlib_json.loads(line.decode())
     except (ValueError, RecursionError):
         return {}  # the daemon will say what is wrong with it
     return message if isinstance(message, dict) else {}
