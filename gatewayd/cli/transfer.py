@@ -13,8 +13,8 @@ import click
 
 from gatewayd.cli.common import connect, counted, gateway_options, json_option, print_json, printable
 from gatewayd.client.link import Target
-from gatewayd.codec import NUMBER_HOOKS
 from gatewayd.errors import GatewayError, RemoteError
+from gatewayd.stdlib_json import NUMBER_HOOKS
 
 _PIECE_CHARACTERS = 128 * 1024
 _KEYS_SHOWN = 3
