@@ -14,7 +14,7 @@ from bench.wire import numbers
 
 def create_sessions(relay, count):
     rpc = relay.rpc()
-    return [rpc.call("sessions.create", cwd=str(relay.home))["key"] for _ in range(count)]
+    return [rpc.call("sessions.create", cwd=str(relay.home)) for _ in range(count)]
 
 
 def memory():
@@ -23,8 +23,8 @@ def memory():
         time.sleep(1)
         idle = relay.rss_mb()
         wire = relay.own(relay.local()).initialize()
-        for key in create_sessions(relay, 5000):  # joining keeps each in memory, attached, with an ACP id
-            wire.exchange(wire.request("session/new", cwd=str(relay.home), mcpServers=[], _meta={"sessionKey": key}))
+        for row in create_sessions(relay, 5000):  # resuming keeps each in memory, attached, with its ACP id
+            wire.exchange(wire.request("session/resume", sessionId=row["sessionId"], cwd=str(relay.home)))
         report.target("idle", idle, at_most=50, unit=" MB")
         report.target("more with 5,000 attached sessions", relay.rss_mb() - idle, at_most=20, unit=" MB")
 

@@ -29,10 +29,7 @@ class AcpxBackend:
     async def ensure_session(
         self, runtime: Runtime, session_key: str, params: Json, resume_session_id: str | None
     ) -> OpenedSession:
-        agent = self._controller.assign(runtime.lease_id, session_key)
-        if resume_session_id is None:
-            return await agent.new_session(params)
-        return await agent.restore_session(resume_session_id, params)
+        return await self._controller.ensure_session(runtime.lease_id, session_key, params, resume_session_id)
 
     def cancel_turn(self, runtime: Runtime) -> None:
         self._controller.cancel_turn(runtime.lease_id)

@@ -13,8 +13,8 @@ import anyio
 import structlog
 from msgspec.structs import replace
 
-from gatewayd.backend import BackendHost, Launch, RuntimeEvents
-from gatewayd.codec import decode_as, encode
+from gatewayd.backend import BackendHost, Launch, OpenedSession, RuntimeEvents
+from gatewayd.codec import Json, decode_as, encode
 from gatewayd.errors import GatewayError
 from gatewayd.tasks import Tasks, now_ms, outcome_of
 from gatewayd_acpx.lease import LEASE_VARIABLE, AcpxProcessLease, ProcessId, command_hash
@@ -56,8 +56,11 @@ class AcpxLifecycleController:
         self._reaper = Reaper(self._gateway, self._table, self._save_if_possible, time.monotonic)
         self._held: dict[str, _Held] = {}
         self._tasks = Tasks()
+        self._stopping = False
 
     async def launch(self, launch: Launch, session_key: str | None, events: RuntimeEvents) -> AcpxRuntime:
+        if self._stopping:
+            raise GatewayError("stopping", "gatewayd is stopping, and starts no more agents.")
         program = find_program(launch)
         lease_id = str(uuid.uuid4())
         process = WrappedProcess(self._wrapper_path, lease_id)
@@ -83,11 +86,15 @@ class AcpxLifecycleController:
             raise
         return held.runtime
 
-    def assign(self, lease_id: str, session_key: str) -> AcpxRuntime:
+    async def ensure_session(
+        self, lease_id: str, session_key: str, params: Json, resume_session_id: str | None
+    ) -> OpenedSession:
         held = self._live(lease_id)
-        if held.lease.session_key != session_key and not held.closing:
+        if held.lease.session_key != session_key:  # first: the agent's MCP servers connect while it opens the session
             self._update(held, session_key=session_key)
-        return held.runtime
+        if resume_session_id is None:
+            return await held.runtime.new_session(params)
+        return await held.runtime.restore_session(resume_session_id, params)
 
     def cancel_turn(self, lease_id: str) -> None:
         if held := self._held.get(lease_id):
@@ -148,6 +155,7 @@ class AcpxLifecycleController:
             held.before_login = None
 
     async def close(self) -> None:
+        self._stopping = True
         closing = [
             self.close_session(held, discard_persistent_state=False, reason="daemon-stop") for held in self._held
         ]
@@ -210,9 +218,10 @@ class AcpxLifecycleController:
         return tree.members if tree else []
 
     def _live(self, lease_id: str) -> _Held:
-        if lease_id not in self._held:
-            raise GatewayError("runtime_closed", "The agent was closed.")
-        return self._held[lease_id]
+        held = self._held.get(lease_id)
+        if held is None or held.closing:
+            raise (held and held.runtime.failure) or GatewayError("runtime_closed", "The agent was closed.")
+        return held
 
     def _update(self, held: _Held, **changes: object) -> None:
         held.lease = replace(held.lease, **changes)

@@ -1,6 +1,7 @@
 """A session together with the agent process that is serving it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gatewayd.backend import Runtime
@@ -11,6 +12,7 @@ from gatewayd.control.session import Session
 class Awake:
     session: Session
     runtime: Runtime
+    env: Mapping[str, str] | None  # the client's environment that it was started with
     configured: bool = False  # the session's runtime options are in force in this process
     configuring: bool = False  # gatewayd is putting them in force, which is no part of the conversation
     logged_in: bool = False  # `authenticate` has run on this process

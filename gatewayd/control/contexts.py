@@ -1,5 +1,7 @@
 """What a session's clients brought with them. It holds keys, so it stays in memory."""
 
+import asyncio
+import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +11,8 @@ from gatewayd.codec import Json
 from gatewayd.config import Settings
 from gatewayd.control.client import Client, Login
 from gatewayd.control.session import Session
+
+_RECONNECT_SECONDS = 3
 
 
 class _Environment(dict[str, str]):
@@ -26,6 +30,7 @@ class Context:
 class Contexts:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._editors_due = 0.0
         self._by_key: OrderedDict[str, Context] = OrderedDict()
         self._environments: WeakValueDictionary[int, _Environment] = WeakValueDictionary()
 
@@ -36,6 +41,15 @@ class Contexts:
 
     def of(self, session: Session) -> Context:
         return self._by_key.get(session.key) or Context()
+
+    def expect_editors(self) -> None:
+        """This daemon was started by a client and has no keys of its own, and editors are about to reconnect."""
+        self._editors_due = time.monotonic() + _RECONNECT_SECONDS
+
+    async def await_editors(self, session: Session) -> None:
+        """Or a message that was queued before a restart would start its agent without the editor's environment."""
+        while session.key not in self._by_key and time.monotonic() < self._editors_due:
+            await asyncio.sleep(0.05)
 
     def adopt(self, session: Session, client: Client, open_params: Json | None = None) -> None:
         if client.role != "operator":

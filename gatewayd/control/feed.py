@@ -1,7 +1,6 @@
 """Store, then send. A feed numbers and commits a session's entries; each viewer follows it at its own pace."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +38,7 @@ class Feed:
         """The second half, once the batch is committed. `origin` already knows what is in it."""
         self.head, self.last_entry_at = batch.last_seq, batch.at
         if origin:
-            origin.known.add(batch.last_seq)
+            origin.known.append(batch.last_seq)
         for viewer in self.viewers:
             viewer.offer(batch)
 
@@ -55,9 +54,9 @@ class Viewer:
         self.started = False
         self.attached = True
         self.has_prompted = False
-        self.known: set[int] = set()
+        self.known: list[int] = []
         self._channel = client.peer.channel
-        self._waiting: deque[tuple[int, Callable[[], object]]] = deque()
+        self._waiting: list[tuple[int, Callable[[], object]]] = []
         self._catching_up: asyncio.Task[None] | None = None
         self._tasks = Tasks()
         feed.viewers.insert(0, self)
@@ -105,7 +104,7 @@ class Viewer:
             self.client.peer.on_close.remove(self.detach)
         self._tasks.cancel()
         while self._waiting:
-            self._waiting.popleft()[1]()
+            self._waiting.pop(0)[1]()
 
     def note_prompt(self) -> None:
         self.has_prompted = True
@@ -158,7 +157,7 @@ class Viewer:
                 await self._channel.drained()
                 through = self._waiting[0][0] if self._waiting else feed.head
                 if self.position >= through:
-                    self._waiting.popleft()[1]()
+                    self._waiting.pop(0)[1]()
                 else:
                     self._deliver(next(feed.journal.forward(feed.row_id, self.position, through)))
                 await asyncio.sleep(0)

@@ -146,7 +146,7 @@ class Runs:
 
     def _begin_next(self, session: Session) -> None:
         if session.queue and session.active is None and self.accepting:
-            run = session.queue.popleft()
+            run = session.queue.pop(0)
             try:
                 self._begin(run)
             except sqlite3.Error as error:

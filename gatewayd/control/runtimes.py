@@ -58,7 +58,9 @@ class Runtimes:
     async def ensure(self, session: Session) -> Awake:
         """Returns at once if the agent is up, even during a turn."""
         awake = self.cache.get(session.key)
-        return awake if awake and not awake.stuck else (await self.wake(session)).awake
+        if awake is None or awake.stuck or self._lacks_newer_keys(awake):
+            return (await self.wake(session)).awake
+        return awake
 
     async def wake(self, session: Session) -> Woken:
         """Everyone who asks meanwhile shares one start, which only `close` can stop."""
@@ -94,11 +96,17 @@ class Runtimes:
     def turn_succeeded(self, session: Session) -> None:
         self._crashes.pop(session.key, None)
 
+    def _lacks_newer_keys(self, awake: Awake) -> bool:
+        """It wants a log-in, and a client has since brought another environment, which may hold the key."""
+        session = awake.session
+        return awake.wants_login and awake.env != self.contexts.of(session).env and not self.queue.pending(session.key)
+
     async def _start(self, session: Session) -> Woken:
         try:
             async with self.queue.slot(session.key):
                 if crashes := self._crashes.get(session.key):
                     await asyncio.sleep(crashes.retry_at - self.clock())
+                await self.contexts.await_editors(session)
                 return await self._launch_and_open(session)
         finally:
             if self._starting.get(session.key) is asyncio.current_task():
@@ -111,7 +119,7 @@ class Runtimes:
         )
         logged_in, context.login.runtime = context.login.runtime, None
         runtime = logged_in or await self.spares.obtain(launch, session.key)
-        awake = Awake(session, runtime, logged_in=logged_in is not None)
+        awake = Awake(session, runtime, context.env, logged_in=logged_in is not None)
         try:
             hand_over(runtime, self.events_for(awake))
             response = await self.waking.open(awake, context)

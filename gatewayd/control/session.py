@@ -3,7 +3,6 @@
 import asyncio
 import os
 import time
-from collections import deque
 from dataclasses import dataclass, field
 
 from gatewayd.codec import Json
@@ -19,7 +18,7 @@ class Session:
     record: SessionRecord
     feed: Feed
     active: "Run | None" = None
-    queue: "deque[Run]" = field(default_factory=deque)
+    queue: "list[Run]" = field(default_factory=list)
     deleted: bool = False
 
     @property

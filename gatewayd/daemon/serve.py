@@ -99,6 +99,8 @@ class _Daemon:
         try:
             self._servers.append(await self._web.listen(listen))
             await gateway.backend.reap_startup_orphans()  # before any session can wake beside its old process
+            if gateway.started_by_client:
+                gateway.contexts.expect_editors()
             gateway.runs.recover()
             gc.freeze()  # what start-up made lives for good, and scanning it would only stall turns
             self._web.ready = True
