@@ -52,23 +52,25 @@ async def test_a_result_that_is_already_queued_is_withdrawn_when_the_parent_read
     assert await handed_over(client, "root") == []
 
 
-@pytest.mark.parametrize("how", ["timed out", "withdrawn", "disconnected"])
-async def test_after_a_wait_that_ended_early_the_result_still_comes(daemon, client, how):
-    child = await spawn(client, await client.create("root"), say_after("go"))
-    await prompted(daemon, 1)
-    waiter = await daemon.connect()
-    seconds = 0.01 if how == "timed out" else 3600
-    waiting = await waiter.start("sessions.wait", runId=child.run, requesterSessionKey="root", timeoutSeconds=seconds)
-    await waiter.call("gateway.status")
-    if how == "withdrawn":
-        await waiter.notify("$/cancel_request", requestId=waiting.id)
-    elif how == "disconnected":
-        await waiter.close()
-    await until(waiting.done)
+async def test_after_a_wait_that_ended_early_the_result_still_comes(daemon, client):
+    await client.create("root")
+    for earlier, how in enumerate(["timed out", "withdrawn", "disconnected"]):
+        child = await spawn(client, "root", say_after(how))
+        await prompted(daemon, 2 * earlier + 1)
+        waiter, seconds = await daemon.connect(), 0.01 if how == "timed out" else 3600
+        waiting = await waiter.start(
+            "sessions.wait", runId=child.run, requesterSessionKey="root", timeoutSeconds=seconds
+        )
+        await waiter.call("gateway.status")
+        if how == "withdrawn":
+            await waiter.notify("$/cancel_request", requestId=waiting.id)
+        elif how == "disconnected":
+            await waiter.close()
+        await until(waiting.done)
 
-    daemon.release("go")
-    await settled(client)
-    assert len(await handed_over(client, "root")) == 1
+        daemon.release(how)
+        await settled(client)
+        assert len(await handed_over(client, "root")) == earlier + 1, how
 
 
 @pytest.mark.parametrize("stop", ["stop", "crash"])

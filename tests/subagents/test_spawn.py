@@ -4,8 +4,6 @@ import asyncio
 import json
 from collections import Counter
 
-import pytest
-
 from tests.subagents.support import HOLD, ROOMY, as_agent, reason, response_to, say_after, settled, spawn
 from tests.support.client import refusal
 
@@ -119,15 +117,18 @@ say(list(ThreadPoolExecutor(5).map(lambda _: gateway("sessions.spawn", task={HOL
     assert Counter(map(reason, json.loads(editor.text()))) == {None: 2, "max_children": 3}
 
 
-@pytest.mark.parametrize(
-    "agent", [{"command": ["/no/such/agent"]}, {"setup": "os._exit(1)"}, {"setup": "del HANDLERS['session/new']"}]
-)
-async def test_a_failed_start_gives_its_slot_back(daemon, agent):
-    await daemon.start(subagents={"max_children": 1, "max_running": 1}, agents={"broken": daemon.agent(**agent)})
+async def test_a_failed_start_gives_its_slot_back(daemon):
+    broken = {
+        "missing": daemon.agent(command=["/no/such/agent"]),
+        "exits": daemon.agent("os._exit(1)"),
+        "refuses": daemon.agent("del HANDLERS['session/new']"),
+    }
+    await daemon.start(subagents={"max_children": 1, "max_running": 1}, agents=broken)
     client = await daemon.connect()
-    failed = await spawn(client, await client.create("root"), "hello", agentId="broken")
-    assert (await client.wait(failed.run))["status"] == "failed"
-    assert (await client.wait((await spawn(client, "root", "hello")).run))["status"] == "done"
+    await client.create("root")
+    for agent in (*broken, "scripted"):
+        child = await spawn(client, "root", "hello", agentId=agent)
+        assert (await client.wait(child.run))["status"] == ("failed" if agent in broken else "done")
 
 
 async def test_every_way_of_ending_gives_the_slot_back(daemon):
