@@ -32,13 +32,13 @@ log = structlog.get_logger()
 async def initialize(_: Attachments, call: Call, params: acp.Initialize) -> Json:
     client = call.client
     client.agent_id, _command = call.agent(None)
-    client.capabilities = params.client_capabilities or {}
+    client.declare(capabilities := params.client_capabilities or {})
     try:
         info = await call.gateway.logins.agent_info(client)
     except GatewayError as error:  # history can still be loaded, and `session/new` will tell what is wrong
         log.warning("agent.probe_failed", agent=client.agent_id, reason=error.reason)
         info = None
-    return initialize_result(client.agent_id, info or {}, client.capabilities, client.local)
+    return initialize_result(client.agent_id, info or {}, capabilities, client.local)
 
 
 @acp_method("authenticate", changes=True)

@@ -38,12 +38,13 @@ class AcpViewer(Viewer):
 
     def send(self, messages: list[bytes]) -> None:
         if self.client.wants_positions:
-            messages.append(notification(POSITION, {"sessionId": self.session_id, "seq": self.position}))
+            seq = self.position if self.started else 0  # a replay that is cut short is sent again, not left with a hole
+            messages.append(notification(POSITION, {"sessionId": self.session_id, "seq": seq}))
         super().send(messages)
 
     def start(self) -> None:
-        self.send([])
         super().start()
+        self.send([])
 
     def relay(self, method: str, params: Any) -> None:
         # These are not journalled, so a client that is far behind misses some rather than growing our memory.

@@ -62,6 +62,7 @@ class Client:
     speaks_mcp: bool = False
 
     capabilities: Json | None = None  # None until ACP's `initialize`
+    capabilities_for_agent: Json = field(default_factory=dict)
     login: Login = field(default_factory=Login)
     last_request_id: RequestId = None  # of the last request that went on to an agent
     subscriptions: dict[str | None, Callable[[], None]] = field(default_factory=dict)  # key -> how to end it
@@ -76,9 +77,9 @@ class Client:
             return dig(self.capabilities, "elicitation", str(dig(params, "mode"))) is not None
         return True
 
-    @property
-    def capabilities_for_agent(self) -> Json:
-        """No terminal, so that commands run inside the leased tree and outlive the editor. No ACP `subagents`,
-        whose sessions would have no journal. A remote client's files are not the agent's."""
+    def declare(self, capabilities: Json) -> None:
+        """The agent is offered no terminal, so that commands run inside the leased tree and outlive the editor.
+        Nor ACP's `subagents`, whose sessions would have no journal. A remote client's files are not the agent's."""
         withheld = ("terminal", "subagents") if self.local else ("terminal", "subagents", "fs")
-        return {name: value for name, value in (self.capabilities or {}).items() if name not in withheld}
+        self.capabilities = capabilities
+        self.capabilities_for_agent = {name: value for name, value in capabilities.items() if name not in withheld}

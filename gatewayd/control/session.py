@@ -12,7 +12,7 @@ from gatewayd.errors import GatewayError
 from gatewayd.store.records import RunRecord, SessionRecord
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Session:
     row_id: int
     record: SessionRecord
@@ -31,7 +31,7 @@ class Session:
         return [self.active, *self.queue] if self.active else list(self.queue)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Run:
     """One prompt and the turn that answers it. It belongs to its session; `origin` only says who sent it."""
 
