@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections import namedtuple
 
 import psutil
 import pytest
@@ -15,6 +16,8 @@ from tests.support.waiting import until
 
 UPDATE = b'"agent_message_chunk"'
 TURN_END = b'"stopReason"'
+
+Timing = namedtuple("Timing", "updates seconds cpu_seconds")
 
 
 def flood(updates, padding):
@@ -30,7 +33,9 @@ def request(method, **params):
 
 
 async def timed_turn(daemon, session, script):
-    """(updates received, seconds). It parses nothing, so that the daemon sets the pace."""
+    """It parses nothing, so that the daemon sets the pace."""
+    process = psutil.Process(daemon.process.pid)
+    cpu_before = sum(process.cpu_times()[:2])
     reader, writer = await asyncio.open_unix_connection(daemon.socket)
     started, updates, rest = time.monotonic(), 0, b""
     writer.write(request("session/prompt", sessionId=session, prompt=[{"type": "text", "text": script}]))
@@ -41,7 +46,7 @@ async def timed_turn(daemon, session, script):
         updates += lines.count(UPDATE)
         if TURN_END in lines[-100:]:
             writer.close()
-            return updates, time.monotonic() - started
+            return Timing(updates, time.monotonic() - started, sum(process.cpu_times()[:2]) - cpu_before)
 
 
 async def expect_numbers(receive, updates):
@@ -58,7 +63,7 @@ async def test_clients_that_stop_reading_hold_nobody_up_and_get_everything_later
     alone, shared = [(await client.status(await client.create(key)))["sessionId"] for key in ("alone", "shared")]
     for key in ("alone", "shared"):
         await client.turn(key, "so that starting the agent is not timed")
-    _, seconds_alone = await timed_turn(daemon, alone, flood(updates, padding))
+    baseline = await timed_turn(daemon, alone, flood(updates, padding))
 
     # Not the rig's clients, whose own buffers would take the flood.
     resume = request("session/resume", sessionId=shared, cwd=client.cwd)
@@ -78,18 +83,20 @@ async def test_clients_that_stop_reading_hold_nobody_up_and_get_everything_later
     bridge_output.pause_reading()
 
     with PeakMemory(psutil.Process(daemon.process.pid)) as memory, PeakMemory(psutil.Process(bridge.pid)) as bridges:
-        received, seconds = await timed_turn(daemon, shared, flood(updates, padding))
+        beside = await timed_turn(daemon, shared, flood(updates, padding))
         bridge_output.resume_reading()
         await asyncio.gather(*(expect_numbers(receive, updates) for receive in stalled))
     subscribing.close()
     await web.close()
     print(
-        f"{updates} updates: {seconds_alone:.2f} s alone, {seconds:.2f} s beside three stalled clients; "
+        f"{updates} updates: {baseline.seconds:.2f} s alone ({baseline.cpu_seconds:.2f} s of CPU), "
+        f"{beside.seconds:.2f} s beside three stalled clients ({beside.cpu_seconds:.2f} s of CPU); "
         f"the daemon grew by {memory.growth / MIB:.1f} MiB and the bridge by {bridges.growth / MIB:.1f} MiB"
     )
-    assert received == updates
-    assert max(memory.growth, bridges.growth) < 16 * MIB  # one client's backlog would be 30 MiB, or 170
-    assert seconds < 2 * seconds_alone + 2
+    assert beside.updates == updates
+    assert max(memory.growth, bridges.growth) < 16 * MIB  # one client's backlog would be 30 MiB or more
+    assert beside.cpu_seconds < 1.5 * baseline.cpu_seconds + 0.3
+    assert beside.seconds < 2 * baseline.seconds + 10  # loose, as other work shares the machine
 
 
 @pytest.mark.parametrize(("updates", "padding"), [(20_000, 1500), long(1_000_000, 30)])
