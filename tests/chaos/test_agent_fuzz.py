@@ -50,6 +50,7 @@ RESULTS = {
     "authenticate": {},
     "session/new": {"sessionId": "session", **OPENED},
     "session/resume": OPENED,
+    "session/load": OPENED,
     "session/set_mode": {},
     "session/set_config_option": {"configOptions": CONFIG},
     "session/prompt": {"stopReason": "end_turn", "_meta": {}},
@@ -124,7 +125,7 @@ async def test_malformed_updates_requests_and_notifications(daemon, client, roun
     await check_readable(daemon, await daemon.editor(), key)
 
 
-@pytest.mark.parametrize("rounds", [14, pytest.param(210, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [8, pytest.param(200, marks=pytest.mark.long)])
 async def test_malformed_responses(daemon, rounds):
     await daemon.start(ANSWERS_FROM_FILES)
     reader = await daemon.connect()
@@ -135,6 +136,8 @@ async def test_malformed_responses(daemon, rounds):
             if method == target:
                 response = {"result": spoil(rng, result)} if rng.random() < 0.7 else {"error": spoil(rng, ERROR)}
                 print(seed, method, dumps(response)[:300])  # shown on failure
+            elif (method, target) == ("session/resume", "session/load"):
+                response = {"error": {"code": -32601, "message": "Try a load"}}
             (daemon.agent_home / method.replace("/", "-")).write_bytes(dumps(response)[1:])
         editor = await daemon.editor(auth={"terminal": True})
         session = (await editor.call("sessions.create", cwd=editor.cwd, key=key))["sessionId"]

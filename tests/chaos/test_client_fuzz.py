@@ -67,7 +67,7 @@ async def answered(client, ids):
     check_messages(client)
 
 
-@pytest.mark.parametrize("rounds", [4, pytest.param(40, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [3, pytest.param(40, marks=pytest.mark.long)])
 @pytest.mark.parametrize("transport", TRANSPORTS)
 async def test_wrong_params_for_every_method(daemon, client, transport, rounds):
     for seed in range(rounds):

@@ -25,7 +25,7 @@ UNREADABLE = [
     (raw_request(True, "gateway.status"), None, -32600, "invalid_request"),
     (raw_request("a", "sessions.list", [1]), "a", -32602, "invalid_params"),
     (raw_request("a", "session/new", "text"), "a", -32602, "invalid_params"),
-    (raw_request("a", "_no/such", [1]), "a", -32601, None),
+    (raw_request("a", "_no/such", []), "a", -32601, None),
 ]
 
 
