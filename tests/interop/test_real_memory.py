@@ -33,6 +33,7 @@ async def test_prompt_and_mode_are_remembered_after_idle_eviction_and_after_a_re
     editor = await open_editor(daemon, agent)
     session = await editor.new_session(sessionKey="main")
     await choose_mode(editor, session, agent)
+    announcements = len(await editor.history("main"))  # Gemini says that its mode changed
     await answer_to(editor, session, "say pineapple")
     prompts = ["say pineapple"]
 
@@ -59,7 +60,7 @@ async def test_prompt_and_mode_are_remembered_after_idle_eviction_and_after_a_re
     assert history[: len(before)] == before
     assert [text for role, text in history if role == "user"] == prompts
     two_turns = ["user", "assistant", "user", "tool", "assistant"]
-    assert [role for role, _ in history] == ["user", "assistant", *two_turns, *two_turns]
+    assert [role for role, _ in history[announcements:]] == ["user", "assistant", *two_turns, *two_turns]
 
 
 @pytest.mark.parametrize("agent", AGENTS)
