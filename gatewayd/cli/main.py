@@ -1,6 +1,7 @@
 """The tree of commands, and the one place where an error becomes a message and an exit status."""
 
 import io
+import os
 import sys
 
 import click
@@ -51,6 +52,7 @@ def gatewayd() -> None:
 
 
 def run() -> None:
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115 - None if it was closed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the locale may lack a character that an agent used
     try:

@@ -1,3 +1,5 @@
+import os
+
 from tests.cli.terminal import CTRL_C, CTRL_D, ENTER, HOSTILE, assert_harmless
 from tests.support.waiting import until
 
@@ -98,6 +100,12 @@ async def test_attaching_in_mid_stream_neither_loses_nor_repeats_a_chunk(daemon,
 async def test_with_no_terminal_each_line_is_sent_and_answered_before_the_end(client, output_of):
     out = await output_of("attach", await client.create("s"), stdin=b"one\n\ntwo")
     assert [line for line in out.splitlines() if line.startswith("echo")] == ["echo: one", "echo: two"]
+
+
+async def test_a_closed_stdin_is_an_empty_one(client, piped):
+    await client.turn(await client.create("s"), "hello")
+    process = await piped("attach", "s", preexec_fn=lambda: os.close(0))
+    assert await process.communicate() == (b"> hello\necho: hello\n", b"")
 
 
 async def test_term_detaches_and_restores_the_terminal(client, on_terminal):
