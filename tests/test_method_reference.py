@@ -1,4 +1,4 @@
-"""docs/methods.md lists exactly what `rpc.discover` does. `python -m tests.test_method_reference` rewrites its table."""
+"""docs/methods.md lists what `rpc.discover` does. `python -m tests.test_method_reference` rewrites its table."""
 
 import re
 from pathlib import Path

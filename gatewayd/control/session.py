@@ -1,7 +1,7 @@
 """A session while something is using it, and a run."""
 
 import asyncio
-import os
+import random
 import time
 from dataclasses import dataclass, field
 
@@ -52,4 +52,4 @@ class Run:
 
 def new_run_id() -> str:
     """Sorts by time, which keeps a queue's order over a restart and the table's writes in one place."""
-    return f"run-{time.time_ns() // 1000:014x}{os.urandom(4).hex()}"
+    return f"run-{time.time_ns() // 1000:014x}{random.getrandbits(32):08x}"

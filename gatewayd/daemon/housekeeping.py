@@ -48,6 +48,7 @@ class Housekeeping:
             await gateway.store.database.checkpoint()  # first: on a full disk, it is what lets the WAL be used again
             gateway.runs.store_endings()
             gateway.sessions.flush()
+            gateway.store.runs.file_ended()
         except Exception:
             self.store_is_well = False
             raise

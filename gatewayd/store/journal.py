@@ -15,6 +15,8 @@ Role = Literal["agent", "user", "system", "end"]
 
 _READ_BYTES = 256 * 1024
 _ERASE_ROWS = 16
+_SEQ_BITS = 36
+_MAX_SEQ = 2**_SEQ_BITS - 1
 
 
 class Batch(NamedTuple):
@@ -36,53 +38,54 @@ class Batch(NamedTuple):
         return self._replace(last_seq=min(through, self.last_seq), entries=entries)
 
 
+def _places(session: int, lowest: int = 0, highest: int = _MAX_SEQ) -> tuple[int, int]:
+    return session << _SEQ_BITS | lowest, session << _SEQ_BITS | highest
+
+
 class Journal:
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def append(self, session: int, batch: Batch) -> None:
-        row = (session, batch.last_seq, batch.role, batch.mixed, batch.at, b"\n".join(batch.entries))
-        self._db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?)", row)
+        row = (session << _SEQ_BITS | batch.last_seq, batch.role, batch.mixed, batch.at, b"\n".join(batch.entries))
+        self._db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", row)
 
     def last_seq(self, session: int) -> int:
-        return self._db.value("SELECT max(last_seq) FROM journal WHERE session = ?", session) or 0
+        query = "SELECT max(place) FROM journal WHERE place BETWEEN ? AND ?"
+        return int(self._db.value(query, *_places(session)) or 0) & _MAX_SEQ
 
     def forward(self, session: int, after: int, through: int) -> Iterator[list[Batch]]:
         """The entries in a range, a bounded piece at a time. No cursor stays open, so the caller may await."""
-        while after < through and (batches := self._read(session, "last_seq > ? ORDER BY last_seq", after)):
+        while after < through and (batches := self._read(_places(session, lowest=after + 1), "ASC")):
             yield [batch.between(after, through) for batch in batches if batch.first_seq <= through]
             after = batches[-1].last_seq
 
     def backward(self, session: int, after: int, through: int) -> Iterator[list[Batch]]:
         """As `forward`, newest batch first."""
-        query = "SELECT min(last_seq) FROM journal WHERE session = ? AND last_seq >= ?"
-        top = self._db.value(query, session, through) or through
-        while after < min(top, through) and (
-            batches := self._read(session, "last_seq <= ? ORDER BY last_seq DESC", top)
-        ):
-            yield [batch.between(after, through) for batch in batches if batch.last_seq > after]
+        query = "SELECT min(place) FROM journal WHERE place BETWEEN ? AND ?"
+        top = (self._db.value(query, *_places(session, lowest=through)) or through) & _MAX_SEQ
+        while after < min(top, through) and (batches := self._read(_places(session, after + 1, top), "DESC")):
+            yield [batch.between(after, through) for batch in batches]
             top = batches[-1].first_seq - 1
 
     async def erase_deleted(self) -> None:
         """Erase the journals of deleted sessions, in steps short enough not to hold up a turn."""
-        step = "DELETE FROM journal WHERE rowid IN (SELECT rowid FROM journal WHERE session = ? LIMIT ?)"
+        step = "DELETE FROM journal WHERE place IN (SELECT place FROM journal WHERE place BETWEEN ? AND ? LIMIT ?)"
         erased = False
         while (session := self._db.value("SELECT session FROM erasing LIMIT 1")) is not None:
             erased = True
-            if self._db.execute(step, (session, _ERASE_ROWS)).rowcount < _ERASE_ROWS:
+            if self._db.execute(step, (*_places(session), _ERASE_ROWS)).rowcount < _ERASE_ROWS:
                 self._db.execute("DELETE FROM erasing WHERE session = ?", (session,))
             await asyncio.sleep(0)
         if erased:
             await self._db.release_free_pages()
 
-    def _read(self, session: int, rest_of_query: str, seq: int) -> list[Batch]:
-        query = (
-            f"SELECT last_seq, role, mixed, at, entries FROM journal WHERE session = ? AND {rest_of_query} LIMIT 256"
-        )
+    def _read(self, places: tuple[int, int], order: Literal["ASC", "DESC"]) -> list[Batch]:
+        query = f"SELECT * FROM journal WHERE place BETWEEN ? AND ? ORDER BY place {order} LIMIT 256"
         batches, size = [], 0
-        cursor = self._db.execute(query, (session, seq))
-        for last_seq, role, mixed, at, entries in cursor:
-            batches.append(Batch(last_seq, role, bool(mixed), at, entries.split(b"\n")))
+        cursor = self._db.execute(query, places)
+        for place, role, mixed, at, entries in cursor:
+            batches.append(Batch(place & _MAX_SEQ, role, bool(mixed), at, entries.split(b"\n")))
             if (size := size + len(entries)) >= _READ_BYTES:
                 break
         cursor.close()

@@ -10,19 +10,23 @@ class RunRows:
         self._db = database
 
     def save(self, session: int, run: RunRecord) -> None:
-        self._db.execute(
-            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET ended = ?3, record = ?4",
-            (run.run_id, session, run.ended, encode(run)),
-        )
+        self._db.execute("REPLACE INTO recent_runs VALUES (?, ?, ?, ?)", (run.run_id, session, run.ended, encode(run)))
 
     def get(self, run_id: str) -> RunRecord | None:
-        record = self._db.value("SELECT record FROM runs WHERE id = ?", run_id)
+        query = "SELECT record FROM recent_runs WHERE id = ?1 UNION ALL SELECT record FROM ended_runs WHERE id = ?1"
+        record = self._db.value(query, run_id)
         return decode_as(record, RunRecord) if record else None
 
     def unfinished(self) -> list[RunRecord]:
         """Oldest first: run ids sort by time."""
-        records = self._db.column("SELECT record FROM runs INDEXED BY runs_unfinished WHERE ended = 0 ORDER BY id")
+        records = self._db.column("SELECT record FROM recent_runs WHERE NOT ended ORDER BY id")
         return [decode_as(record, RunRecord) for record in records]
+
+    def file_ended(self) -> None:
+        if self._db.value("SELECT 1 FROM recent_runs WHERE ended LIMIT 1"):
+            with self._db:
+                self._db.execute("REPLACE INTO ended_runs SELECT id, session, record FROM recent_runs WHERE ended")
+                self._db.execute("DELETE FROM recent_runs WHERE ended")
 
     def id_for(self, session: int, idempotency_key: str) -> str | None:
         query = "SELECT run FROM idempotency WHERE session = ? AND key = ?"

@@ -46,26 +46,30 @@ MIGRATIONS = (
         UNIQUE (session, name)
     );
 
-    -- No foreign key: a long journal is erased in steps, after its session, and `erasing` lists those under way.
+    -- `place` is session * 2^36 + the row's last seq, so that a commit writes to one b-tree and no index.
+    -- A long journal is erased in steps, after its session, and `erasing` lists those under way.
     CREATE TABLE journal (
-        session INTEGER NOT NULL,
-        last_seq INTEGER NOT NULL,
+        place INTEGER PRIMARY KEY,
         role TEXT NOT NULL,
         mixed INTEGER NOT NULL,
         at INTEGER NOT NULL,
-        entries BLOB NOT NULL,
-        UNIQUE (session, last_seq)
+        entries BLOB NOT NULL
     );
     CREATE TABLE erasing (session INTEGER PRIMARY KEY);
 
-    CREATE TABLE runs (
+    -- A turn writes only to `recent_runs`, which stays small and needs no index. Ended runs move on in bulk.
+    CREATE TABLE recent_runs (
         id TEXT PRIMARY KEY,
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
         ended INTEGER NOT NULL,
         record BLOB NOT NULL
     ) WITHOUT ROWID;
-    CREATE INDEX runs_by_session ON runs (session);
-    CREATE INDEX runs_unfinished ON runs (ended) WHERE ended = 0;
+    CREATE TABLE ended_runs (
+        id TEXT PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        record BLOB NOT NULL
+    ) WITHOUT ROWID;
+    CREATE INDEX ended_runs_by_session ON ended_runs (session);
 
     CREATE TABLE idempotency (
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,

@@ -34,7 +34,7 @@ async def test_systemd_hears_ready_only_after_recovery(daemon, client):
         starting = asyncio.create_task(daemon.start(spawn_options={"env": {"NOTIFY_SOCKET": address}}))
         assert await loop.sock_recv(manager, 100) == b"READY=1"
         assert not is_running(leftover)
-        assert query(daemon, "SELECT count(*) FROM runs WHERE NOT ended") == [(0,)]
+        assert query(daemon, "SELECT count(*) FROM recent_runs WHERE NOT ended") == [(0,)]
         client = await daemon.connect()
         await starting
         assert (await client.wait(run_id))["status"] == "interrupted"
