@@ -5,13 +5,13 @@ import platform
 import socket
 import sys
 
-from bench import relaying, report, scale, soak, starting
+from bench import console, relaying, report, scale, soak, starting
 
 MEASURES = {
     measure.__name__: measure
     for measure in (
         *(relaying.burst, relaying.mixed, starting.recorded, relaying.turn, relaying.streams, relaying.viewers),
-        *(starting.commands, starting.threads, scale.memory, scale.replay, scale.stored, soak.soak),
+        *(starting.commands, starting.threads, scale.memory, scale.replay, scale.stored, console.console, soak.soak),
     )
 }
 

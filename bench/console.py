@@ -2,7 +2,6 @@
 
 import asyncio
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -111,6 +110,5 @@ async def main():
             await daemon.close()
 
 
-if __name__ == "__main__":
+def console():
     asyncio.run(main())
-    sys.exit(bool(report.missed))

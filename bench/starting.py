@@ -93,7 +93,8 @@ def recorded():
     with mock_model() as port, Relay() as scratch:
         command, env = agent_command("claude", scratch.home / "home", port)
         wire = scratch.own(Stdio(command, env=env, cwd=scratch.home)).initialize().new_session(scratch.home)
-        prompts = ("say " + "Some words of an answer. " * 4, "run: ls -l /usr/bin", "recall", "run: echo done")
+        wire.exchange(wire.request("session/set_mode", sessionId=wire.session_id, modeId="acceptEdits"))
+        prompts = ("say " + "Some words of an answer. " * 4, "run: seq 1 400", "recall", "run: echo done")
         lines = b"".join(wire.turn(text)[1] + wire.drain(0.5) for text in prompts).splitlines()
         updates = [json.loads(line)["params"]["update"] for line in lines if b'"session/update"' in line]
         (record := scratch.home / "record.json").write_text(json.dumps(updates))

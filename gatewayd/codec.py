@@ -5,9 +5,9 @@ such values take the standard library's slower path and keep the escape. So do n
 become null: `decode` has to accept whatever the journal does.
 """
 
+import gc
 import json
 import re
-from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
@@ -22,9 +22,7 @@ MAX_DEPTH = 256
 MAX_VALUES = 1_000_000
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
-_NOT_OPENERS = bytes(set(range(256)) - set(b"[{"))
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
-_DEPTH_STEP = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_NOT_VALUE_MARKS = bytes(set(range(256)) - set(b"[{,"))
 
 
 class Model(msgspec.Struct, rename="camel", kw_only=True):
@@ -83,12 +81,28 @@ def objects(value: object) -> list[Json]:
 
 def check_shape(data: bytes) -> None:
     """Refuse what would exhaust the stack or the memory when decoded: a small value takes 30 times its text."""
-    if len(data) <= MAX_DEPTH or (len(data) <= MAX_VALUES and len(data.translate(None, _NOT_OPENERS)) <= MAX_DEPTH):
+    if len(data) <= MAX_DEPTH:
         return
-    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    if structure.count(b'"') <= 4 * MAX_VALUES:
-        structure = b"".join(structure.replace(b'""', b"").split(b'"')[::2])  # what is outside strings
-    if len(structure.translate(None, b"]}")) > MAX_VALUES:
+    at_most = len(data.translate(None, _NOT_VALUE_MARKS))  # it counts those inside strings too
+    if at_most > MAX_VALUES and _has_too_many_values(data):
         raise Refused("too_many_values", f"The message holds more than {MAX_VALUES:,} values.")
-    if MAX_DEPTH + 1 in accumulate(map(_DEPTH_STEP.__getitem__, structure.translate(None, b",")[: 2 * MAX_VALUES])):
+    if at_most > MAX_DEPTH and _is_too_deep(data):
         raise Refused("too_deep", f"The message is nested more than {MAX_DEPTH} levels deep.")
+
+
+def _has_too_many_values(data: bytes) -> bool:
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_VALUE_MARKS.replace(b'"', b""))
+    return marks.count(b'"') > 4 * MAX_VALUES or sum(map(len, marks.split(b'"')[::2])) > MAX_VALUES
+
+
+def _is_too_deep(data: bytes) -> bool:
+    try:
+        level = [decode(data)]
+    except RecursionError:
+        return True
+    except ParseError:
+        return False
+    for _ in range(MAX_DEPTH):
+        if not (level := gc.get_referents(*level)):  # the members of every list and dict, at C speed
+            return False
+    return any(isinstance(value, list | dict) for value in level)

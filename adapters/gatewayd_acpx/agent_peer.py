@@ -30,6 +30,15 @@ class _Update(msgspec.Struct, gc=False):
 _decode_update = msgspec.json.Decoder(_Update).decode
 
 
+def _valid_utf8(line: bytes) -> bytes:
+    """Raw lets invalid UTF-8 through, and one bad byte in a text frame would make a browser hang up."""
+    try:
+        line.decode()
+    except UnicodeDecodeError:
+        return line.decode(errors="replace").encode()
+    return line
+
+
 def _unusual_update(line: bytes) -> tuple[object, bytes] | None:
     """The session id and journal entry of an update with more params, or with a lone surrogate."""
     try:
@@ -62,10 +71,7 @@ class AgentPeer(Peer):
         self._noise = 0
 
     def receive(self, messages: list[bytes]) -> None:
-        # Raw lets invalid UTF-8 through, and one bad byte in a text frame would make a browser hang up.
-        if not all(map(bytes.isascii, messages)):
-            messages = [line if line.isascii() else line.decode(errors="replace").encode() for line in messages]
-        super().receive(messages)
+        super().receive(messages if all(map(bytes.isascii, messages)) else list(map(_valid_utf8, messages)))
 
     def reject(self, error: GatewayError, message_start: bytes) -> None:
         # A message past a limit may have been the answer that a turn is waiting for.

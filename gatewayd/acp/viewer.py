@@ -81,8 +81,8 @@ class AcpViewer(Viewer):
         self.in_order(lambda: self.send(self._wrapped([entry])))
 
     def _wrapped(self, entries: list[bytes]) -> list[bytes]:
-        prefix = self._prefix
-        return [prefix + entry + b"}}" for entry in entries]
+        around = (self._prefix, b"}}")
+        return [entry.join(around) for entry in entries]
 
     def _addressed(self, params: Any) -> Any:
         if isinstance(params, dict) and "sessionId" in params:

@@ -25,6 +25,8 @@ def serve(
     state_dir: str | None, config: str | None, listen: str | None, console_link: bool, background: bool, log_level: str
 ) -> None:
     """Run the daemon in the foreground."""
+    # structlog loads rich if it can, for tracebacks that the daemon does not use: a fifth of its start-up time.
+    sys.modules["rich"] = None  # type: ignore[assignment]
     from gatewayd.config import Address
     from gatewayd.daemon import serve as daemon
 

@@ -80,7 +80,7 @@ class LineChannel(Channel):
         self._write(b"\n".join([*messages, b""]))
 
     def data_received(self, data: bytes) -> None:
-        lines = data.split(b"\n")
+        lines = data.split(b"\n") if b"\n" in data else [data]  # `in` is ten times faster inside a long line
         rest = lines.pop()
         if lines and (self._partial or self._discarding):
             self._extend(lines[0])

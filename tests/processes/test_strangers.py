@@ -45,7 +45,8 @@ def wrapper_twin(decoy):
             os.dup2(0, int(argv[-1]))
 
         process = decoy(argv, env, stdin=theirs, preexec_fn=place_control_socket, close_fds=False)
-        assert psutil.Process(process.pid).cmdline() == argv
+        # Popen returns during exec, a moment before the kernel shows the new arguments.
+        assert next(filter(None, iter(psutil.Process(process.pid).cmdline, None))) == argv
         return process
 
     with ours, theirs:
