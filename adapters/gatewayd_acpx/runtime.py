@@ -10,7 +10,7 @@ import anyio
 from gatewayd import __version__
 from gatewayd.backend import CannotRestore, Launch, OpenedSession, RuntimeEvents
 from gatewayd.codec import Json, dig
-from gatewayd.errors import AUTH_REQUIRED, GatewayError, RemoteError
+from gatewayd.errors import AUTH_REQUIRED, MAX_MESSAGE_BYTES, GatewayError, RemoteError
 from gatewayd.rpc.peer import Request
 from gatewayd_acpx.agent_peer import AgentPeer
 from gatewayd_acpx.wrapped import WrappedProcess
@@ -57,7 +57,9 @@ class AcpxRuntime:
         return await self._peer.request(method, self._addressed(params))
 
     def notify(self, method: str, params: Any) -> None:
-        self._peer.notify(method, self._addressed(params))
+        # What an agent does not read piles up in our memory.
+        if method == "session/cancel" or self._peer.unread_bytes() < MAX_MESSAGE_BYTES:
+            self._peer.notify(method, self._addressed(params))
 
     def abandon(self, error: GatewayError) -> None:
         if self.failure is None:

@@ -23,7 +23,8 @@ class AcpFace:
 
     async def request(self, request: Request) -> Any:
         entry = ACP_METHODS.get(request.method, ACP_METHODS["*"])
-        self._client.last_request_id = request.id
+        if entry.changes:
+            self._client.last_request_id = request.id
         return await entry.handler(self._attachments, *self._arguments(entry, request))
 
     def notification(self, method: str, params: Any) -> None:

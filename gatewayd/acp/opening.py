@@ -106,10 +106,14 @@ async def _join(
     if reset:
         await call.gateway.endings.reset(session)
     _adopt(call, params, session)
-    if session.record.acp.identity.state == "pending" and not attachments.controls(session):
-        await call.gateway.runtimes.ensure(session)  # only the agent knows its modes, and ACP cannot add them later
-    call.gateway.store.sessions.add_session_id(session.row_id, session_id)
     viewer = attachments.attach(session, session_id)
+    try:
+        if session.record.acp.identity.state == "pending" and not attachments.controls(session):
+            await call.gateway.runtimes.ensure(session)  # only the agent knows its modes, and ACP cannot add them later
+        call.gateway.store.sessions.add_session_id(session.row_id, session_id)
+    except BaseException:
+        attachments.detach(session_id)
+        raise
 
     async def history_then_live() -> None:
         await viewer.replay(attachments.control_entries(session))

@@ -40,10 +40,13 @@ def _new_run(attachments: Attachments, call: Call, params: acp.Prompt) -> tuple[
 @acp_method("session/prompt", changes=True)
 async def prompt(attachments: Attachments, call: Call, params: acp.Prompt) -> Json:
     gateway, (run, viewer) = call.gateway, _new_run(attachments, call, params)
+    run.awaited = True
     active, entry = run.session.active, attachments.ids.get(params.session_id)
-    if active and active.origin is call.client and entry and entry.active_run_id == active.id:
+    if active and active.origin is call.client and entry and entry.cancel:  # it replaces this client's own turn
         superseded = [earlier for earlier in run.session.queue if earlier.urgent and earlier.viewer is viewer]
-        gateway.sending.interrupt(run)
+        run.urgent = True
+        gateway.runs.submit(run)
+        entry.cancel()
         for earlier in superseded:
             gateway.runs.cancel(earlier)
     elif gateway.runs.submit(run).record.status == "queued":

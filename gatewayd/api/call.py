@@ -65,6 +65,10 @@ class Call:
             raise InvalidParams("requester_needed", "Give `requesterSessionKey`: the session to act for.")
         return self.requester
 
+    def stoppable(self, key: str) -> Session:
+        self.check_may_stop(session := self.session(key))
+        return session
+
     def check_may_stop(self, session: Session) -> None:
         if self.requester is None or is_descendant(session.record.owner, self.requester.key):
             return

@@ -67,7 +67,7 @@ async def check_agent(call: Call, params: CheckAgentParams) -> Check:
         return _failing(name, launch, runtime, error)
     finally:
         if runtime:
-            await gateway.pool.close(runtime, "checked", discard=True)
+            await gateway.pool.close(runtime, "checked", graceful=False)
 
 
 def _working(gateway: Gateway, name: str, launch: Launch, runtime: Runtime) -> Check:

@@ -87,14 +87,14 @@ async def wait(call: Call, params: WaitParams) -> Outcome:
     parent = call.requester if call.client.role != "viewer" else None
     if parent and parent.key != session.record.owner.parent_session_key:
         parent = None
-    run = call.gateway.runs.unfinished.get(record.run_id)
+    run = call.gateway.runs.in_memory(record.run_id)
     if run and not _waits_on_itself(call, run):
         run.collectors += parent is not None
         try:
             with anyio.move_on_after(params.timeout_seconds):
                 await run.ended.wait()
         finally:
-            run.collectors -= parent is not None
+            run.collectors -= parent is not None and not record.ended
     if parent and record.ended:
         call.gateway.subagents.collected(parent, record)
     return await _outcome(session, record)
@@ -139,5 +139,4 @@ async def cancel(call: Call, params: CancelParams) -> Cancelled:
         return Cancelled(run is not None and agrees and runs.cancel(run))
     if params.key is None:
         raise InvalidParams("invalid_params", "Give `key` or `runId`.")
-    call.check_may_stop(session := call.session(params.key))
-    return Cancelled(runs.cancel_for(session, call.client))
+    return Cancelled(runs.cancel_for(call.stoppable(params.key), call.client))

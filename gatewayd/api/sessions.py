@@ -233,7 +233,7 @@ class CloseParams(KeyParams, kw_only=True):
 @method("sessions.close", changes=True)
 async def close(call: Call, params: CloseParams) -> Empty:
     """Cancel its runs and end its processes. The history stays, and the next prompt wakes it."""
-    session = _stoppable(call, params.key)
+    session = call.stoppable(params.key)
     await call.gateway.endings.close(session, params.reason, discard_persistent_state=params.discard_persistent_state)
     return Empty()
 
@@ -241,7 +241,7 @@ async def close(call: Call, params: CloseParams) -> Empty:
 @method("sessions.reset", changes=True)
 async def reset(call: Call, params: KeyParams) -> Row:
     """Close it, and give it a fresh agent session next time. The history stays, with a marker."""
-    session = _stoppable(call, params.key)
+    session = call.stoppable(params.key)
     await call.gateway.endings.reset(session)
     return row_of(session.record)
 
@@ -249,11 +249,5 @@ async def reset(call: Call, params: KeyParams) -> Row:
 @method("sessions.delete", changes=True)
 async def delete(call: Call, params: KeyParams) -> Empty:
     """End its processes and erase its history. Its sub-agents are stopped, and keep theirs."""
-    await call.gateway.endings.delete(_stoppable(call, params.key))
+    await call.gateway.endings.delete(call.stoppable(params.key))
     return Empty()
-
-
-def _stoppable(call: Call, key: str) -> Session:
-    session = call.session(key)
-    call.check_may_stop(session)
-    return session

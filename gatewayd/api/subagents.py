@@ -90,7 +90,7 @@ class Killed(Model):
 @method("sessions.kill", changes=True, for_agents=True)
 async def kill(call: Call, params: KillParams) -> Killed:
     """Stop a session and all its descendants, and return once their processes are gone."""
-    call.check_may_stop(session := call.session(params.key))
+    session = call.stoppable(params.key)
     if params.run_id is not None and all(run.id != params.run_id for run in session.runs):
         return Killed([])
     return Killed(await call.gateway.endings.kill(session))

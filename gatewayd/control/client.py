@@ -64,7 +64,7 @@ class Client:
     capabilities: Json | None = None  # None until ACP's `initialize`
     capabilities_for_agent: Json = field(default_factory=dict)
     login: Login = field(default_factory=Login)
-    last_request_id: RequestId = None  # of the last request that went on to an agent
+    last_request_id: RequestId = None  # of the last request that may have gone on to an agent
     subscriptions: dict[str | None, Callable[[], None]] = field(default_factory=dict)  # key -> how to end it
 
     def accepts(self, method: str, params: object) -> bool:

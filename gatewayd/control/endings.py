@@ -13,7 +13,7 @@ from gatewayd.control.runtimes import Runtimes
 from gatewayd.control.session import Session
 from gatewayd.control.sessions import Sessions
 from gatewayd.control.subagents import Subagents
-from gatewayd.store.records import Identity
+from gatewayd.store.records import Identity, SessionRecord
 from gatewayd.store.store import Store
 from gatewayd.tasks import Tasks, now_ms, outcome_of
 
@@ -38,7 +38,7 @@ class Endings:
         record = session.record
         record.closed = True
         self.runs.abort(session, "cancelled")
-        closing = self.runtimes.close(session, reason, discard=discard_persistent_state)
+        closing = self.runtimes.close(session, reason, graceful=not discard_persistent_state)
         if record.acp.state == "error":
             record.acp.state = "idle"
         if discard_persistent_state:
@@ -53,7 +53,9 @@ class Endings:
 
     async def kill(self, root: Session) -> list[str]:
         """Stop the session and every descendant, and return their keys."""
-        return await self._kill(self.sessions.tree(root))
+        tree = self.sessions.tree(root)
+        await asyncio.gather(*map(outcome_of, self._abort(tree)))
+        return [session.key for session in tree]
 
     async def delete(self, session: Session) -> None:
         await self.tasks.complete(self._delete_and_erase([session]))
@@ -62,7 +64,7 @@ class Endings:
         """Delete a session that never opened, at once, so that a retry finds its key free."""
         if not session.deleted:
             session.deleted = True
-            self.runtimes.close(session, "open-failed", discard=True)
+            self.runtimes.close(session, "open-failed", graceful=False)
             self._delete_row(session)
 
     async def apply_retention(self, seconds: float) -> None:
@@ -71,7 +73,8 @@ class Endings:
         old = [session for key in keys if (session := self.sessions.get(key))]
         await self._delete_and_erase(old, only_unused=True)
 
-    async def _kill(self, sessions: list[Session]) -> list[str]:
+    def _abort(self, sessions: list[Session]) -> list[asyncio.Task[None]]:
+        """Return the tasks that are closing their runtimes."""
         closing = []
         for session in sessions:
             session.record.closed = True
@@ -82,17 +85,18 @@ class Endings:
             for session in sessions:
                 self.subagents.mark_terminated(session)
                 self.sessions.save(session)
-        await asyncio.gather(*map(outcome_of, closing))
-        return [session.key for session in sessions]
+        return closing
 
     async def _delete_and_erase(self, sessions: list[Session], *, only_unused: bool = False) -> None:
         for session in sessions:
             tree = self.sessions.tree(session)
             if session.deleted or (only_unused and any(map(self._in_use, tree))):
                 continue
+            # First, so that its runs have ended in the store too if the rest fails.
+            closing = self._abort([each for each in tree if each is session or each.runs])
             session.deleted = True
             try:
-                await self._kill([each for each in tree if each is session or each.runs])
+                await asyncio.gather(*map(outcome_of, closing))
                 self._delete_row(session)
             except BaseException:
                 session.deleted = False
@@ -103,31 +107,30 @@ class Endings:
         return bool(session.runs or session.feed.viewers or self.runtimes.has_process(session))
 
     def _delete_row(self, session: Session) -> None:
-        descendants = self.sessions.tree(session)
+        rehomed = {each: self._without_ancestor(each.record, session) for each in self.sessions.tree(session)}
         with self.store.database:
-            for descendant in descendants:
-                self._rehome(descendant, session)
+            for descendant, record in rehomed.items():
+                self.store.sessions.update(descendant.row_id, record)
+                self.store.sessions.index_trees(descendant.row_id, record)
             self.store.sessions.delete(session.row_id)
+        for descendant, record in rehomed.items():  # in place, as others may hold the record across an await
+            kept = descendant.record
+            kept.owner, kept.permissions, kept.sandboxed = record.owner, record.permissions, record.sandboxed
+            self.sessions.announce(descendant)
         for viewer in list(session.feed.viewers):
             viewer.detach()
         self.contexts.forget(session)
         self.sessions.forget(session)
         log.info("session.deleted", session=session.key)
 
-    def _rehome(self, session: Session, deleted: Session) -> None:
+    def _without_ancestor(self, record: SessionRecord, deleted: Session) -> SessionRecord:
         """Its history stays. The deleted key must go from it, or a new session with that key would own it."""
-        record, owner = session.record, session.record.owner
-        lineage = tuple(key for key in owner.lineage if key != deleted.key)
+        lineage = tuple(key for key in record.owner.lineage if key != deleted.key)
         parent = lineage[-1] if lineage else None
-        if owner.parent_session_key == deleted.key:
-            record.permissions = record.permissions or self.policy.permissions(deleted)
-            record.sandboxed |= self.policy.requester(deleted).sandboxed
-        record.owner = replace(
-            owner,
-            lineage=lineage,
-            owner_session_key=parent or session.key,
-            spawned_by=parent,
-            parent_session_key=parent,
-        )
-        self.store.sessions.index_trees(session.row_id, record)
-        self.sessions.save(session)
+        if record.owner.parent_session_key == deleted.key:
+            sandboxed = record.sandboxed or self.policy.requester(deleted).sandboxed
+            record = replace(
+                record, permissions=record.permissions or self.policy.permissions(deleted), sandboxed=sandboxed
+            )
+        links = {"owner_session_key": parent or record.key, "spawned_by": parent, "parent_session_key": parent}
+        return replace(record, owner=replace(record.owner, lineage=lineage, **links))

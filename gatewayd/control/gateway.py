@@ -62,12 +62,12 @@ class Gateway:
             RuntimeCache(clock), KeyedAsyncQueue(), pool, spares, agents, contexts, waking, self._events, tasks, clock
         )
         self.eviction = Eviction(runtimes, approvals, backend, settings, clock)
-        pool.room_makers.append(self.eviction.make_room)
+        pool.room_makers += [spares.give_way, self.eviction.make_room, logins.give_way]
 
         services = TurnServices(backend, runtimes, sessions, options, logins, approvals, settings, tasks)
         self.runs = runs = Runs(store, services)
-        self.sending = Sending(runs, store.runs)
-        self.subagents = runs.observer = Subagents(
+        self.sending = Sending(runs, store.runs, tasks)
+        self.subagents = runs.ledger.observer = Subagents(
             sessions, runs, store.subagents, contexts, options, approvals, settings
         )
         self.endings = Endings(store, sessions, runs, runtimes, self.subagents, contexts, policy, tasks)

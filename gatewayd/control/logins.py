@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from gatewayd.backend import Backend, Launch, Runtime
 from gatewayd.codec import Json
@@ -45,6 +46,7 @@ class Logins:
         self._pool = pool
         self._spares = spares
         self._agents = agents
+        self._reserved: WeakSet[Login] = WeakSet()
 
     def launch_for(self, client: Client) -> Launch:
         assert client.agent_id is not None
@@ -93,7 +95,14 @@ class Logins:
     def release(self, login: Login) -> None:
         runtime, login.runtime = login.runtime, None
         if runtime:
-            self._pool.close_soon(runtime, "log-in-unused", discard=True)
+            self._pool.close_soon(runtime, "log-in-unused", graceful=False)
+
+    async def give_way(self) -> bool:
+        """Free a process that logged in and got no session. `attempt` can log in again."""
+        unused = next((login for login in self._reserved if login.runtime and not login.runtime.busy), None)
+        if unused:
+            self.release(unused)
+        return unused is not None
 
     async def attempt(self, awake: Awake, login: Login, request: Callable[[], Awaitable[T]]) -> T:
         """A log-in may have lived only in an earlier process, so one that worked is repeated once on this one."""
@@ -121,5 +130,6 @@ class Logins:
             runtime = await self._spares.obtain(self.launch_for(client), None)
             self.release(login)  # of a request that overtook this one
             login.runtime = runtime
+            self._reserved.add(login)
             hand_over(runtime, _ToClient(client, lambda: self.release(login)))
         return login.runtime

@@ -106,10 +106,10 @@ class Options:
             if chosen.model_id is not None:
                 what = f"model to {chosen.model_id!r}"
                 await awake.runtime.request("session/set_model", {"sessionId": None, "modelId": chosen.model_id})
-            for config_id, value in list(chosen.config.items()):
+            models = self._options_of(awake.session, "model")  # first: the model decides what else there is
+            for config_id, value in sorted(chosen.config.items(), key=lambda item: item[0] not in models):
                 what = f"option {config_id!r} to {value!r}"
-                result = await awake.runtime.request("session/set_config_option", config_params(config_id, value))
-                self._note_config(awake, dig(result, CONFIG))
+                await self._apply_option(awake, config_id, value)
             if chosen.mode_id is not None:
                 what = f"mode to {chosen.mode_id!r}"
                 await awake.runtime.request("session/set_mode", {"sessionId": None, "modeId": chosen.mode_id})
@@ -125,6 +125,21 @@ class Options:
         finally:
             awake.configuring = False
         awake.configured = True
+
+    async def _apply_option(self, awake: Awake, config_id: str, value: str | bool) -> None:
+        session = awake.session
+        try:
+            result = await awake.runtime.request("session/set_config_option", config_params(config_id, value))
+        except RemoteError as error:
+            offered = [option.get("id") for option in objects(self.reported(session, CONFIG).get(CONFIG))]
+            if error.code == AUTH_REQUIRED or config_id in offered or session.record.context_from is None:
+                raise
+            # An upgrade has removed it, so no editor would show the user a way to choose again.
+            session.feed.notice("option_dropped", f"The agent no longer has the option {config_id!r}.")
+            session.record.acp.runtime_options.config.pop(config_id, None)
+            self._sessions.save(session)
+        else:
+            self._note_config(awake, dig(result, CONFIG))
 
     def _options_of(self, session: Session, category: str) -> list[str]:
         """Modes and models may be config options too, and the two choices must not disagree at the next wake."""

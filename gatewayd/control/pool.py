@@ -51,15 +51,16 @@ class Pool:
             raise
         return runtime
 
-    def close_soon(self, runtime: Runtime, reason: str, *, discard: bool = False) -> None:
+    def close_soon(self, runtime: Runtime, reason: str, *, graceful: bool = True) -> None:
+        """`graceful` gives the agent a moment to write its own session down."""
         if runtime in self._running:
             self._running.remove(runtime)
-            work = self._backend.close_session(runtime, discard_persistent_state=discard, reason=reason)
+            work = self._backend.close_session(runtime, discard_persistent_state=not graceful, reason=reason)
             self._closing[runtime] = task = self._tasks.spawn(work)
             task.add_done_callback(lambda _: self._closing.pop(runtime))
 
-    async def close(self, runtime: Runtime, reason: str, *, discard: bool = False) -> None:
-        self.close_soon(runtime, reason, discard=discard)
+    async def close(self, runtime: Runtime, reason: str, *, graceful: bool = True) -> None:
+        self.close_soon(runtime, reason, graceful=graceful)
         if closing := self._closing.get(runtime):
             await outcome_of(closing)
 

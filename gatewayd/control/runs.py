@@ -1,16 +1,15 @@
-"""Runs: one at a time in each session, the rest queued, and every beginning and ending stored before it is told."""
+"""Runs: one at a time in each session, and the rest queued."""
 
 import asyncio
 import sqlite3
 from collections import Counter
 from collections.abc import Callable
-from typing import Protocol
 
 import structlog
 
 from gatewayd.codec import dig
 from gatewayd.control.client import Client
-from gatewayd.control.entries import TURN_END, notice_entry, prompt_entries, update_entry
+from gatewayd.control.ledger import RunLedger
 from gatewayd.control.names import clean_title, no_such_session
 from gatewayd.control.session import Run, Session
 from gatewayd.control.turn import Turn, TurnServices
@@ -20,32 +19,21 @@ from gatewayd.store.store import Store
 from gatewayd.tasks import explain
 
 _TITLE_LENGTH = 80
-_WHY_IT_ENDED = {"timeout": "The turn reached its time limit.", "killed": "The session was killed."}
 
 log = structlog.get_logger()
 
 
-class RunObserver(Protocol):
-    """Called inside the transaction that stores the change."""
-
-    def run_stored(self, run: Run) -> None: ...
-    def run_ending(self, run: Run) -> Run | None:
-        """May return a run to queue as a consequence."""
-
-
 class Runs:
-    observer: RunObserver
-
     def __init__(self, store: Store, services: TurnServices) -> None:
+        self.ledger = RunLedger(store, self._enqueue)
         self.active: dict[str, Turn] = {}  # by sessionId
-        self.unfinished: dict[str, Run] = {}  # by runId; also those whose ending the store has yet to take
+        self.unfinished: dict[str, Run] = {}  # by runId
         self.outcomes: Counter[str] = Counter()
         self.on_active_change: list[Callable[[Run], None]] = []
         self.accepting = True
         self._store = store
         self._services = services
         self._sessions = services.sessions
-        self._unstored: list[Run] = []
 
     def submit(self, run: Run, idempotency_key: str | None = None) -> Run:
         session = run.session
@@ -55,8 +43,7 @@ class Runs:
         if len(session.queue) >= (limit := self._services.settings.current.limits.queued_messages):
             raise Refused("queue_full", f"{limit} messages are already queued for this session; wait, or cancel some.")
         if session.runs:
-            with self._store.database:
-                self._save(run, idempotency_key)
+            self.ledger.queued(run, idempotency_key)
             self._enqueue(run)
         else:
             self._begin(run, idempotency_key)
@@ -66,8 +53,11 @@ class Runs:
         if not self.accepting:
             raise Refused("stopping", "gatewayd is stopping, and takes no new prompts.")
 
+    def in_memory(self, run_id: str) -> Run | None:
+        return self.unfinished.get(run_id) or self.ledger.unstored.get(run_id)
+
     def record_of(self, run_id: str) -> RunRecord | None:
-        run = self.unfinished.get(run_id)
+        run = self.in_memory(run_id)
         return run.record if run else self._store.runs.get(run_id)
 
     def queued(self) -> int:
@@ -122,16 +112,11 @@ class Runs:
             turn.run.error = _interruption()
             turn.abort("interrupted")
 
-    def store_endings(self) -> None:
-        """Endings that the store could not take are kept in order, and tried again."""
-        while self._unstored:
-            self._store_ending(self._unstored[0])
-            del self.unfinished[self._unstored.pop(0).id]
-
-    def _save(self, run: Run, idempotency_key: str | None = None) -> None:
-        self._store.runs.save(run.session.row_id, run.record)
-        self._store.runs.set_id_for(run.session.row_id, idempotency_key, run.id)
-        self.observer.run_stored(run)
+    def retry_store(self) -> None:
+        """Go on with whatever a failing store held up."""
+        self.ledger.store_endings()
+        for run in self.unfinished.values():
+            self._begin_next_soon(run.session)
 
     def _enqueue(self, run: Run) -> None:
         queue = run.session.queue
@@ -146,29 +131,21 @@ class Runs:
 
     def _begin_next(self, session: Session) -> None:
         if session.queue and session.active is None and self.accepting:
-            run = session.queue.pop(0)
             try:
-                self._begin(run)
-            except sqlite3.Error as error:
-                run.error, run.record.first_seq = explain(error), None
-                self._finish(run, "failed")
+                self._begin(session.queue[0])
+            except sqlite3.Error as error:  # it is safely stored, and stays first in the queue
+                explain(error)
+            else:
+                del session.queue[0]
 
     def _begin(self, run: Run, idempotency_key: str | None = None) -> None:
-        session, feed, request = run.session, run.session.feed, run.record.request
-        assert request is not None
-        self.store_endings()
-        run.record.status, run.record.request, run.record.first_seq = "running", None, feed.head + 1
-        with self._store.database:
-            prompt = feed.write("user", prompt_entries(request["prompt"], run.id))
-            self._save(run, idempotency_key)
-        record = session.record
+        request, record = self.ledger.began(run, idempotency_key), run.session.record
         record.title = record.title or clean_title(str(dig(request["prompt"][0], "text") or ""), _TITLE_LENGTH)
         record.had_turn, record.closed, record.aborted_last_run = True, False, False
         record.acp.state = "running"
         self.unfinished[run.id] = run
         self.active[record.session_id] = Turn(run, request, self._services, self._finish)
         self._set_active(run, active=True)
-        feed.publish(prompt, run.viewer)
 
     def _finish(self, run: Run, status: RunStatus) -> None:
         session, record = run.session, run.record
@@ -177,58 +154,20 @@ class Runs:
             record.stop_reason = run.response["stopReason"] if status == "done" else "cancelled"
         record.error = run.error.to_wire() if run.error else None
         self.outcomes[status] += 1
-        self.unfinished[run.id] = run
-        self._unstored.append(run)
-        try:
-            self.store_endings()
-        except sqlite3.Error as error:
-            explain(error)
+        self.unfinished.pop(run.id, None)
+        self.ledger.ended(run)
         run.ended.set()
         if run is session.active:
-            self._leave_session(run)
+            self.active.pop(session.record.session_id, None)
+            session.record.acp.state = "error" if run.error and status != "interrupted" else "idle"
+            session.record.acp.last_error = run.error.message if run.error else None
+            self._set_active(run, active=False)
+            self._services.runtimes.after_turn(run)
         elif run in session.queue:
             session.queue.remove(run)
         self._begin_next_soon(session)
         level = log.debug if status == "done" else log.info
         level("run.ended", session=session.key, run_id=run.id, status=status, reason=run.error and run.error.reason)
-
-    def _store_ending(self, run: Run) -> None:
-        feed, record = run.session.feed, run.record
-        if run.session.deleted:
-            return
-        notice = end = None
-        with self._store.database:
-            if record.first_seq is not None:
-                if why := (run.error.message if run.error else _WHY_IT_ENDED.get(record.status)):
-                    reason = run.error.reason if record.status == "cancelled" and run.error else record.status
-                    text = f"The turn failed: {why}" if record.status == "failed" else why
-                    notice = feed.write("system", [notice_entry(reason, text, feed.head + 1)])
-                fields = {"status": record.status, "stopReason": record.stop_reason, "error": record.error}
-                end = feed.write("end", [update_entry(TURN_END, runId=run.id, **fields)], mixed=True, after=notice)
-                record.last_seq = end.last_seq
-            self._save(run)
-            if consequence := self.observer.run_ending(run):
-                self._save(consequence)
-        if notice:
-            feed.publish(notice, run.viewer if record.status == "failed" else None)  # which gets the error itself
-        if end:
-            feed.publish(end)
-        if consequence:
-            self._enqueue(consequence)
-
-    def _leave_session(self, run: Run) -> None:
-        session, meta, runtimes = run.session, run.session.record.acp, self._services.runtimes
-        self.active.pop(session.record.session_id, None)
-        meta.state = "error" if run.error and run.record.status != "interrupted" else "idle"
-        meta.last_error = run.error.message if run.error else None
-        self._set_active(run, active=False)
-        runtimes.cache.get(session.key)  # it is idle from now, not from when the turn began
-        if run.record.status == "done":
-            runtimes.turn_succeeded(session)
-        if meta.mode == "oneshot":
-            runtimes.close(session, "oneshot")
-        elif run.record.reports_to_parent and not session.queue:
-            runtimes.close(session, "subagent-finished")
 
     def _set_active(self, run: Run, *, active: bool) -> None:
         session = run.session

@@ -16,7 +16,7 @@ from gatewayd.control.contexts import Contexts
 from gatewayd.control.keyed_queue import KeyedAsyncQueue
 from gatewayd.control.pool import Pool
 from gatewayd.control.runtime_cache import RuntimeCache
-from gatewayd.control.session import Session
+from gatewayd.control.session import Run, Session
 from gatewayd.control.spares import Spares, hand_over
 from gatewayd.control.waking import Waking
 from gatewayd.errors import GatewayError
@@ -73,13 +73,13 @@ class Runtimes:
             self._starting[key] = self.tasks.spawn(self._start(session))
         return await outcome_of(self._starting[key])
 
-    def close(self, session: Session, reason: str, *, discard: bool = False) -> asyncio.Task[None]:
+    def close(self, session: Session, reason: str, *, graceful: bool = True) -> asyncio.Task[None]:
         """Takes effect at once: the next `ensure` starts a new process, after this one is gone. End its turn first."""
         if starting := self._starting.pop(session.key, None):
             starting.cancel()
         awake = self.cache.pop(session.key)
         if awake:
-            self.pool.close_soon(awake.runtime, reason, discard=discard)
+            self.pool.close_soon(awake.runtime, reason, graceful=graceful)
         return self.tasks.spawn(self._hold_slot_until_gone(session.key, awake, reason))
 
     def exited(self, awake: Awake, error: GatewayError) -> None:
@@ -91,10 +91,19 @@ class Runtimes:
         pause = min(_FIRST_BACK_OFF_SECONDS * 2 ** min(in_a_row, 10), _LAST_BACK_OFF_SECONDS)
         self._crashes[key] = _Crashes(in_a_row + 1, now + pause)
         if self.cache.peek(key) is awake:
-            self.close(awake.session, "agent-exited", discard=True)
+            self.close(awake.session, "agent-exited", graceful=False)
 
-    def turn_succeeded(self, session: Session) -> None:
-        self._crashes.pop(session.key, None)
+    def after_turn(self, run: Run) -> None:
+        session = run.session
+        self.cache.get(session.key)  # it is idle from now, not from when the turn began
+        if run.record.status == "done":
+            self._crashes.pop(session.key, None)
+        if session.record.closed:  # whoever closed or killed it closes the runtime, and waits for that
+            return
+        if session.record.acp.mode == "oneshot":
+            self.close(session, "oneshot")
+        elif run.record.reports_to_parent and not session.queue:
+            self.close(session, "subagent-finished")
 
     def _lacks_newer_keys(self, awake: Awake) -> bool:
         """It wants a log-in, and a client has since brought another environment, which may hold the key."""
@@ -127,7 +136,7 @@ class Runtimes:
                 raise runtime.failure
         except BaseException:
             with suppress(GatewayError):
-                await self.pool.close(runtime, "open-failed", discard=True)
+                await self.pool.close(runtime, "open-failed", graceful=False)
             raise
         self.cache.set(session.key, awake)
         log.info("session.awake", session=session.key, lease_id=runtime.lease_id, agent=launch.agent_id)

@@ -9,6 +9,7 @@ from gatewayd.control.runs import Runs
 from gatewayd.control.session import Run, Session, new_run_id
 from gatewayd.store.records import RunRecord
 from gatewayd.store.runs import RunRows
+from gatewayd.tasks import Tasks
 
 SendMode = Literal["followup", "interrupt", "steer"]
 
@@ -33,7 +34,8 @@ def new_run(
 
 
 class Sending:
-    def __init__(self, runs: Runs, rows: RunRows) -> None:
+    def __init__(self, runs: Runs, rows: RunRows, tasks: Tasks) -> None:
+        self._tasks = tasks
         self._runs = runs
         self._rows = rows
 
@@ -43,6 +45,9 @@ class Sending:
 
     async def steer(self, run: Run, idempotency_key: str | None = None) -> RunRecord | None:
         """Put the run's prompt into the running turn, and return that turn's record; None if it cannot be."""
+        return await self._tasks.complete(self._steer(run, idempotency_key))  # the agent takes it, sender or no sender
+
+    async def _steer(self, run: Run, idempotency_key: str | None) -> RunRecord | None:
         session, turn = run.session, self._runs.turn_of(run.session)
         if turn is None or run.record.request is None:
             return None

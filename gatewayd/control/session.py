@@ -38,12 +38,13 @@ class Run:
     session: Session
     record: RunRecord
     origin: Client | None = None
-    viewer: Viewer | None = None  # the ACP attachment that is waiting for the response
+    viewer: Viewer | None = None  # the ACP attachment that sent it
+    awaited: bool = False  # by a `session/prompt` request
     urgent: bool = False  # goes before the rest of the queue
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     response: Json = field(default_factory=dict)
     error: GatewayError | None = None
-    collectors: int = 0  # calls in which the session's parent is waiting for this result
+    collectors: int = 0  # calls in which the session's parent is waiting for this result, or was given it
 
     @property
     def id(self) -> str:

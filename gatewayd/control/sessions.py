@@ -114,9 +114,8 @@ class Sessions:
         return label
 
     def save(self, session: Session) -> None:
-        self._unsaved.add(session)
+        self._unsaved.add(session)  # and it stays there, in case this write or a transaction around it fails
         self._rows.update(session.row_id, session.record)
-        self._unsaved.remove(session)
         self.announce(session)
 
     def touch(self, session: Session) -> None:

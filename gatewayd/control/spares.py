@@ -61,7 +61,6 @@ class Spares:
         self._tasks = tasks
         self._clock = clock
         self._by_agent: dict[str, _Spare] = {}
-        pool.room_makers.append(self._give_way)
 
     def __len__(self) -> int:
         return len(self._by_agent)
@@ -133,9 +132,9 @@ class Spares:
     def _discard(self, spare: _Spare, reason: str) -> None:
         starting = spare.starting
         if not starting.cancel() and not starting.cancelled() and not starting.exception():
-            self._pool.close_soon(starting.result(), f"spare-{reason}", discard=True)
+            self._pool.close_soon(starting.result(), f"spare-{reason}", graceful=False)
 
-    async def _give_way(self) -> bool:
+    async def give_way(self) -> bool:
         agent_id = next(iter(self._by_agent), None)
         if agent_id is not None:
             self.drop(agent_id, "gave-way")

@@ -54,7 +54,7 @@ class Subagents:
     def _check_room(self, parent: Session) -> None:
         """Slots are counted from the runs and never kept, so every way of ending gives one back."""
         limits = self.settings.current.subagents
-        working = {run.session for run in self.runs.unfinished.values() if not run.record.ended}
+        working = {run.session for run in self.runs.unfinished.values()}
         parents = [key for session in working if (key := session.record.owner.parent_session_key)]
         advice = "are running. Wait for one to finish, or kill one."
         if parents.count(parent.key) >= limits.max_children:
@@ -135,13 +135,14 @@ class Subagents:
     def run_ending(self, run: Run) -> Run | None:
         """Whoever cancels or kills a child wants it to stop, and a woken parent would only start it again."""
         child, record = run.session, run.record
-        if not record.reports_to_parent or run.collectors or record.status in ("cancelled", "killed"):
+        collected = run.collectors and record.status != "interrupted"  # or the waiting parent is interrupted too
+        if not record.reports_to_parent or collected or record.status in ("cancelled", "killed"):
             return None
         parent = self.sessions.get(child.record.owner.parent_session_key)
         if parent is None or parent.record.closed:
             return None
         page = Page(child.feed, record.first_seq or child.feed.head, child.feed.head, 1000, 20 * RESULT_CHARACTERS)
-        result = "\n\n".join(filter(None, [answer_text(page.tail()), run.error.message if run.error else ""]))
+        result = "\n\n".join(filter(None, [answer_text(page.tail(), "\n\n"), run.error.message if run.error else ""]))
         name = f"{child.record.label!r} ({child.key})" if child.record.label else child.key
         text = (
             f"[gatewayd] Sub-agent {name} ended {run.id} with status {record.status}. "

@@ -212,8 +212,10 @@ class Page:
         return page
 
 
-def answer_text(messages: list[Message]) -> str:
-    return "".join(message.text for message in messages if (message.role, message.kind) == ("assistant", "message"))
+def answer_text(messages: list[Message], separator: str = "") -> str:
+    return separator.join(
+        message.text for message in messages if (message.role, message.kind) == ("assistant", "message")
+    )
 
 
 def ending_of(text: str, length: int) -> str:

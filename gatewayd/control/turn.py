@@ -100,11 +100,11 @@ class Turn:
         except Exception as error:
             if not self._stopping_as:
                 run.error = explain(error)
-            self._end(self._stopping_as or "failed")
+            self._settled(self._stopping_as or "failed")
         else:
             run.response = response
             run.session.record.needs_recap = awake.wants_login = False
-            self._end(self._stopping_as or ("cancelled" if response["stopReason"] == "cancelled" else "done"))
+            self._settled(self._stopping_as or ("cancelled" if response["stopReason"] == "cancelled" else "done"))
 
     async def _prompt(self, awake: Awake, request: Json) -> Any:
         session, record = awake.session, awake.session.record
@@ -141,12 +141,17 @@ class Turn:
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
         self._timers.append(asyncio.get_running_loop().call_later(seconds, action))
 
+    def _settled(self, status: RunStatus) -> None:
+        """The agent has answered, so it may ask for permissions again."""
+        if self._awake:
+            self._awake.cancelling = False
+        self._end(status)
+
     def _end(self, status: RunStatus) -> None:
         for timer in self._timers:
             timer.cancel()
-        if self._awake and not self._task.cancelling():
-            self._awake.cancelling = False
-        self._finish(self.run, status)
+        if not self.run.record.ended:
+            self._finish(self.run, status)
 
 
 def _recap(page: Page) -> str:

@@ -46,7 +46,7 @@ class Housekeeping:
         gateway = self._gateway
         try:
             await gateway.store.database.checkpoint()  # first: on a full disk, it is what lets the WAL be used again
-            gateway.runs.store_endings()
+            gateway.runs.retry_store()
             gateway.sessions.flush()
             gateway.store.runs.file_ended()
         except Exception:

@@ -144,7 +144,7 @@ class _Daemon:
         await gateway.tasks.close()
         await gateway.backend.close()
         try:
-            gateway.runs.store_endings()
+            gateway.runs.ledger.store_endings()
             gateway.sessions.flush()
         except sqlite3.Error as error:
             explain(error)

@@ -144,7 +144,7 @@ class Peer:
 
     def _pump(self) -> None:
         self._pumping = False
-        if self._inbox and not self.channel.writable and self._unread_bytes() > self.max_unread_bytes:
+        if self._inbox and not self.channel.writable and self.unread_bytes() > self.max_unread_bytes:
             self._pumping = True
             self._loop.call_later(0.05, self._pump)
             return
@@ -160,8 +160,9 @@ class Peer:
         else:
             self.channel.set_reading(True)
 
-    def _unread_bytes(self) -> int:
-        return self.channel.writer.get_write_buffer_size()
+    def unread_bytes(self) -> int:
+        writer = self.channel.writer
+        return 0 if writer.is_closing() else writer.get_write_buffer_size()
 
     def _dispatch(self, data: bytes) -> None:
         if not data or data.isspace():

@@ -52,7 +52,7 @@ class Journal:
 
     def last_seq(self, session: int) -> int:
         query = "SELECT max(place) FROM journal WHERE place BETWEEN ? AND ?"
-        return int(self._db.value(query, *_places(session)) or 0) & _MAX_SEQ
+        return int((self._db.value(query, *_places(session)) or 0) & _MAX_SEQ)
 
     def forward(self, session: int, after: int, through: int) -> Iterator[list[Batch]]:
         """The entries in a range, a bounded piece at a time. No cursor stays open, so the caller may await."""
