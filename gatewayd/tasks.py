@@ -38,12 +38,14 @@ def explain(error: BaseException) -> GatewayError:
 class Tasks:
     """Owns tasks that fail independently: unlike in a task group, one failure does not end the others."""
 
+    __slots__ = ("_running",)
+
     def __init__(self) -> None:
-        self._running: set[asyncio.Task[Any]] = set()
+        self._running: list[asyncio.Task[Any]] = []  # every viewer has one, and an empty set is four times the size
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.get_running_loop().create_task(work)
-        self._running.add(task)
+        self._running.append(task)
         task.add_done_callback(self._finished)
         return task
 
@@ -61,7 +63,7 @@ class Tasks:
             await asyncio.wait(self._running)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._running.discard(task)
+        self._running.remove(task)
         if not task.cancelled() and (error := task.exception()):
             explain(error)  # logs what nobody expected
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Feed:
+    __slots__ = ("head", "journal", "last_entry_at", "row_id", "viewers")
+
     def __init__(self, journal: Journal, row_id: int) -> None:
         self.journal = journal
         self.row_id = row_id

@@ -16,7 +16,7 @@ from gatewayd.errors import StartupError
 from gatewayd.paths import open_private
 from gatewayd.store.schema import MIGRATIONS
 
-_WAL_PAGES = 2048
+_WAL_PAGES = 8192  # starting the WAL over stalls the loop for an fsync or three, so not before 32 MiB
 _SMALL_STEP_PAGES = 256
 
 
@@ -31,7 +31,7 @@ class Database:
             self._connection.executescript(
                 f"""
                 PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
-                PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_WAL_PAGES * 4096};
+                PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {2 * _WAL_PAGES * 4096};
                 PRAGMA secure_delete = ON;
                 """
             )
