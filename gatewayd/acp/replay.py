@@ -21,7 +21,7 @@ async def history(
     to_skip = await _excess(feed, through, capabilities, limit)
     if to_skip:
         text = f"The oldest {to_skip:,} messages are not shown here; `gatewayd sessions history` has them all."
-        yield [notice_entry("history_cut", text, through)]
+        yield [notice_entry("history_cut", text)]
     for messages, _ in _pieces(feed, through, capabilities):
         yield messages[to_skip:]
         to_skip = max(0, to_skip - len(messages))

@@ -75,7 +75,7 @@ class AcpViewer(Viewer):
     def tell(self, reason: str, text: str) -> None:
         """Something that only this client needs to know, and only now."""
         if dig(self.client.capabilities, "session", "notices") is None:
-            entry = notice_entry(reason, text, self.feed.head)
+            entry = notice_entry(reason, text)
         else:
             entry = update_entry("notice", severity="info", title=text, _meta={"gatewayd": {"notice": reason}})
         self.in_order(lambda: self.send(self._wrapped([entry])))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gatewayd.cli.common import Json, connect, one_line
+from gatewayd.cli.common import Json, connect, gateway_options, one_line
 from gatewayd.client.link import Target
 from gatewayd.errors import GatewayError
 
@@ -19,8 +19,8 @@ _PLAIN_WORD = re.compile(r"\w[\w.+/-]*")
 
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-@click.pass_context
-def completion(ctx: click.Context, shell: str) -> None:
+@gateway_options
+def completion(_: Target, shell: str) -> None:
     """Print the completion script for a shell.
 
     \b
@@ -30,7 +30,8 @@ def completion(ctx: click.Context, shell: str) -> None:
     """
     from click.shell_completion import shell_complete
 
-    shell_complete(ctx.find_root().command, {}, "gatewayd", "_GATEWAYD_COMPLETE", f"{shell}_source")
+    root = click.get_current_context().find_root()
+    shell_complete(root.command, {}, "gatewayd", "_GATEWAYD_COMPLETE", f"{shell}_source")
 
 
 def complete_session(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:

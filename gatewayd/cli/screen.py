@@ -13,6 +13,7 @@ from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Layout, Window
+from prompt_toolkit.renderer import CPR_Support
 from prompt_toolkit.widgets import TextArea
 
 from gatewayd.cli.attachment import Attachment
@@ -46,6 +47,8 @@ class Screen:
         self._app: Application[None] = Application(
             Layout(HSplit(rows), focused_element=self._input), key_bindings=self._keys, erase_when_done=True
         )
+        # A cursor position that is reported after we have printed is stale, and would scroll those lines out of view.
+        self._app.renderer.cpr_support = CPR_Support.NOT_SUPPORTED
 
     def run(self, attachment: Attachment) -> None:
         self._bind_keys(attachment)

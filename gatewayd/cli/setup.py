@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import click
 
-from gatewayd.cli.common import gateway_options
+from gatewayd.cli.common import gateway_options, json_option, print_json
 from gatewayd.client.link import Target
 
 _STOP_SECONDS = 30
@@ -130,8 +130,9 @@ _KINDS = {
 @click.command()
 @click.argument("kind", type=click.Choice(list(_KINDS)))
 @click.option("--agent", metavar="ID", help="For an editor: the agent. Default: the gateway's default agent.")
+@json_option
 @gateway_options
-def setup(target: Target, kind: str, agent: str | None) -> None:
+def setup(target: Target, kind: str, agent: str | None, as_json: bool) -> None:
     """Print the settings for an editor or a service manager. It changes no file."""
     render, is_service, advice = _KINDS[kind]
     if is_service:
@@ -144,6 +145,9 @@ def setup(target: Target, kind: str, agent: str | None) -> None:
     directories = dict.fromkeys(filter(os.path.isabs, os.get_exec_path()))
     name = f"gatewayd ({agent})" if agent else "gatewayd"
     run = Invocation([*_program(), *arguments], name, os.pathsep.join(directories), os.path.expanduser("~"))
+    if as_json:
+        print_json({"snippet": render(run), "command": [*_program(), *arguments], "advice": advice})
+        return
     click.echo(render(run), nl=False)
     click.echo(advice, err=True)
 

@@ -44,7 +44,8 @@ class LineReader:
         self._limit = limit
 
     def read(self) -> bytes:
-        while data := os.read(self._descriptor, _READ_BYTES):
+        """Whole lines, or nothing at the end. A socket that is closed with data unread ends with an error."""
+        while data := self._read_some():
             if end := data.rfind(b"\n") + 1:
                 lines = b"".join((self.unfinished, data[:end]))
                 self.unfinished[:] = data[end:]
@@ -52,6 +53,12 @@ class LineReader:
             if len(self.unfinished) <= self._limit:
                 self.unfinished += data
         return b""
+
+    def _read_some(self) -> bytes:
+        try:
+            return os.read(self._descriptor, _READ_BYTES)
+        except OSError:
+            return b""
 
 
 class SocketLink(Link):
@@ -71,10 +78,7 @@ class SocketLink(Link):
             self.socket.sendall(lines)
 
     def receive(self) -> bytes:
-        try:
-            return self._reader.read()
-        except OSError:
-            return b""
+        return self._reader.read()
 
     def finish_sending(self) -> None:
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """Reading and making journal entries. store/journal.py describes their format."""
 
+import uuid
 from typing import Literal
 
 import msgspec
@@ -81,10 +82,10 @@ def prompt_entries(blocks: list[Json], message_id: str) -> list[bytes]:
     return [update_entry("user_message_chunk", content=block, messageId=message_id) for block in blocks]
 
 
-def notice_entry(reason: str, text: str, seq: int) -> bytes:
+def notice_entry(reason: str, text: str) -> bytes:
     """gatewayd's own words, as a message chunk, since every editor shows those."""
     content, meta = text_block(f"\n\n[gatewayd] {text}\n\n"), {"gatewayd": {"notice": reason}}
-    return update_entry("agent_message_chunk", content=content, messageId=f"gatewayd-{reason}-{seq}", _meta=meta)
+    return update_entry("agent_message_chunk", content=content, messageId=f"gatewayd-{uuid.uuid4()}", _meta=meta)
 
 
 def join_text(entries: list[bytes]) -> list[tuple[int, bytes]]:

@@ -28,7 +28,7 @@ class Feed:
         self.publish(self.write(role, entries, mixed=mixed), origin)
 
     def notice(self, reason: str, text: str) -> None:
-        self.append("system", [notice_entry(reason, text, self.head + 1)])
+        self.append("system", [notice_entry(reason, text)])
 
     def write(self, role: Role, entries: list[bytes], *, mixed: bool = False, after: Batch | None = None) -> Batch:
         """The first half of `append`, for use in a transaction. `after` is that transaction's previous batch."""

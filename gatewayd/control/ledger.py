@@ -69,7 +69,7 @@ class RunLedger:
         with self._store.database:
             if record.first_seq is not None:
                 if why := _explanation(run):
-                    notice = feed.write("system", [notice_entry(*why, feed.head + 1)])
+                    notice = feed.write("system", [notice_entry(*why)])
                 fields = {"status": record.status, "stopReason": record.stop_reason, "error": record.error}
                 end = feed.write("end", [update_entry(TURN_END, runId=run.id, **fields)], mixed=True, after=notice)
                 record.last_seq = end.last_seq

@@ -45,11 +45,11 @@ def _load_certificate(context: ssl.SSLContext, web: WebConfig) -> None:
 def _bind(address: Address, chosen: bool) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        return socket.create_server(address, family=family, backlog=1024)
+        return socket.create_server((address.host, address.port), family=family, backlog=1024)
     except OSError as error:
         if not chosen and error.errno == errno.EADDRINUSE:
             return _bind(address._replace(port=0), True)
-        message = f"gatewayd cannot listen on {address}: {error.strerror}. Choose another address with `listen`."
+        message = f"The daemon cannot listen on {address}: {error.strerror}. Choose another address with `listen`."
         raise StartupError("listen_failed", message) from None
 
 
