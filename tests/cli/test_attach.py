@@ -22,6 +22,16 @@ async def test_history_then_live_then_detach_leaves_the_turn_and_the_terminal_as
     assert (await client.status("work"))["activeRunId"] == run_id
 
 
+async def test_a_terminal_that_is_slow_to_report_its_cursor_keeps_the_history_in_view(client, on_terminal):
+    await client.turn(await client.create("s"), "earlier")
+    terminal, reports = await on_terminal("attach", "s"), []
+    terminal.screen.write_process_input = reports.append
+    await terminal.shows("idle")
+    terminal.type("".join(reports) + "typed")
+    await terminal.shows("> typed")
+    assert terminal.lines[:2] == ["> earlier", "echo: earlier"]
+
+
 async def test_output_that_arrives_while_typing_mixes_with_nothing(daemon, client, on_terminal):
     script = "!say('a half'); wait_for_file('go'); say(' line\\nand more'); wait_for_file('end')"
     await client.send_to(await client.create("s"), script)
