@@ -1,4 +1,6 @@
+import gc
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -9,16 +11,32 @@ from tests.support.daemon import Daemon
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+# A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unforked: `daemon.start` runs the real command, with its own command line")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would scan all that was imported
+
+
+def may_fork(test):
+    """The quick suite does; see tests/support/forking.py."""
+    marked = any(map(test.get_closest_marker, ("unforked", "long")))
+    return not marked and test.path.parent.name not in ("interop", "browser")
 
 
 @pytest.fixture
-async def make_daemon():
+async def make_daemon(request):
     """Daemons that are not started yet. Afterwards each is stopped, and must have left no process and no traceback."""
     root = Path(tempfile.mkdtemp(prefix="gwd-")).resolve()  # pytest's own paths are too long for a socket address
     daemons = []
 
     def make():
-        daemons.append(Daemon(root / str(len(daemons))))
+        daemons.append(Daemon(root / str(len(daemons)), may_fork(request.node)))
         return daemons[-1]
 
     yield make

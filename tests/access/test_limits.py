@@ -98,11 +98,12 @@ async def test_the_remote_bridge_names_the_size_limit(daemon, client):
     assert (await editor.status("bystander"))["state"] == "running"
 
 
-async def test_a_message_of_millions_of_tiny_values_is_refused(daemon, client):
+@pytest.mark.parametrize("millions", [8, pytest.param(20, marks=pytest.mark.long)])
+async def test_a_message_of_millions_of_tiny_values_is_refused(daemon, client, millions):
     sender = await daemon.connect()
     for value, count, why in (
-        (b"{}", 20 * MIB, "too_many_values"),  # 60 MiB, and over 1 GiB as objects
-        (b'"ab"', 10 * MIB, "too_many_values"),
+        (b"{}", millions * MIB, "too_many_values"),  # as objects, even 8 million are past the memory cap
+        (b'"ab"', millions // 2 * MIB, "too_many_values"),
         (b"1.5", MAX_VALUES, "too_many_values"),
         (b'"a,b"', MAX_VALUES - 10, None),
     ):

@@ -24,6 +24,7 @@ def assert_harmless(text):
 class Terminal:
     def __init__(self, columns):
         self.raw = b""
+        self._text = None  # rendering is slow, and `shows` polls
         self.screen = pyte.Screen(columns, 100)
         self._stream = pyte.ByteStream(self.screen)
         self._master, self._slave = os.openpty()
@@ -46,16 +47,19 @@ class Terminal:
             while data := os.read(self._master, 65536):
                 self.raw += data
                 self._stream.feed(data)
+                self._text = None
         except BlockingIOError:
             pass
 
     @property
     def lines(self):
-        return "\n".join(line.rstrip() for line in self.screen.display).rstrip().split("\n")
+        return self.text.split("\n")
 
     @property
     def text(self):
-        return "\n".join(self.lines)
+        if self._text is None:
+            self._text = "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+        return self._text
 
     @property
     def echoes(self):

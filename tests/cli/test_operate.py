@@ -3,6 +3,7 @@ import signal
 from asyncio.subprocess import PIPE, create_subprocess_exec
 
 import psutil
+import pytest
 
 from tests.support.daemon import GATEWAYD
 from tests.support.waiting import is_running, until
@@ -40,6 +41,7 @@ async def test_status_agents_and_leases_describe_the_daemon(daemon, client, outp
     assert terminal.lines[4].split()[0] == child_pid and terminal.lines[4].endswith("      └─ sleep")
 
 
+@pytest.mark.unforked
 async def test_stop_returns_once_the_daemon_and_its_agents_are_gone(daemon, client, output_of):
     await client.turn(await client.create("s"), "!child('deaf')")
     await client.send_to("s", "!wait_for_cancel()")
@@ -49,6 +51,7 @@ async def test_stop_returns_once_the_daemon_and_its_agents_are_gone(daemon, clie
     assert len(processes) == 4 and not any(map(is_running, processes))
 
 
+@pytest.mark.unforked
 async def test_drain_reports_progress_and_lets_the_turn_finish(daemon, client, piped):
     prompt = await piped("prompt", "!say('begun\\n'); wait_for_file('go'); say('finished')")
     await prompt.stdout.readline()

@@ -13,6 +13,8 @@ from tests.service.rig import held_turn, http_get, query
 from tests.support.client import refusal
 from tests.support.waiting import is_running, until
 
+pytestmark = pytest.mark.unforked
+
 
 async def agent_of(client, key):
     return psutil.Process((await client.status(key))["runtime"]["pid"])

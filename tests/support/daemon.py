@@ -11,6 +11,7 @@ import psutil
 from websockets.asyncio.client import connect
 
 from tests.support.client import Client
+from tests.support.forking import ForkedProcess
 from tests.support.waiting import is_running, until
 
 GATEWAYD = [sys.executable, "-m", "gatewayd"]
@@ -25,8 +26,9 @@ def toml(value):
 
 
 class Daemon:
-    def __init__(self, root):
+    def __init__(self, root, forked=False):
         self.root = root
+        self.forked = forked  # `start` then skips the interpreter's start-up, unless it is given `spawn_options`
         self.state_dir = root / "state"
         self.config = root / "config.toml"
         self.cwd = root / "project"
@@ -46,6 +48,10 @@ class Daemon:
         return self.state_dir / "gatewayd.sock"
 
     @property
+    def _where(self):
+        return ["--state-dir", self.state_dir, "--config", self.config]
+
+    @property
     def token(self):
         return (self.state_dir / "token").read_text().strip()
 
@@ -63,10 +69,9 @@ class Daemon:
 
     async def spawn(self, *words, after=(), env=None, **options):
         """`gatewayd WORDS --state-dir … --config … AFTER`, in a process group of its own."""
-        where = ["--state-dir", self.state_dir, "--config", self.config]
         options = {"stdin": asyncio.subprocess.DEVNULL, "cwd": self.cwd, "start_new_session": True, **options}
         process = await asyncio.create_subprocess_exec(
-            *GATEWAYD, *words, *where, *after, env=self.env | (env or {}), limit=STREAM_LIMIT, **options
+            *GATEWAYD, *words, *self._where, *after, env=self.env | (env or {}), limit=STREAM_LIMIT, **options
         )
         self._started.append(process)
         return process
@@ -82,10 +87,13 @@ class Daemon:
         """With no arguments it keeps the config that was last written."""
         if setup or settings:
             self.configure(setup, **settings)
-        with self.log_file.open("ab") as log:
-            self.process = await self.spawn(
-                "serve", stdout=asyncio.subprocess.PIPE, stderr=log, **(spawn_options or {})
-            )
+        if self.forked and spawn_options is None:
+            self.process = await ForkedProcess.start(["serve", *self._where], self.cwd, self.env, self.log_file)
+            self._started.append(self.process)
+        else:
+            with self.log_file.open("ab") as log:
+                options = {"stdout": asyncio.subprocess.PIPE, "stderr": log, **(spawn_options or {})}
+                self.process = await self.spawn("serve", **options)
         assert await self.process.stdout.readline(), self.log_file.read_text()
         return self
 
