@@ -2,6 +2,7 @@
 
 import json
 
+from tests.processes.leases import the_lease
 from tests.protocol.support import agent_gives
 from tests.support.client import refusal
 from tests.support.daemon import SCRIPTED_AGENT
@@ -77,6 +78,29 @@ async def test_after_logout_the_log_in_is_not_repeated(daemon):
     await editor.call("sessions.close", key="main")
     assert (await refusal(editor.prompt(session, "hello"))).error == NEEDED
     assert len(daemon.agent_received("authenticate")) == 1
+
+
+async def test_a_log_in_that_got_no_session_gives_its_process_up_to_a_full_pool_and_is_repeated(daemon):
+    await daemon.start(FORGETFUL, runtime={"max_runtimes": 1}, agents={"open": daemon.agent()})
+    editor, client = await daemon.editor(), await daemon.connect()
+    await editor.call("authenticate", methodId="key")
+    assert await client.turn(await client.create(agentId="open"), "hello") == "echo: hello"
+    await the_lease(client, closeReason="log-in-unused")
+
+    pid = await agent_gives(editor, await editor.new_session(), "os.getpid()")
+    first, again = daemon.agent_received("authenticate")
+    assert first["pid"] != again["pid"] == pid
+
+
+async def test_an_agent_that_wants_a_log_in_is_replaced_when_a_client_brings_another_environment(daemon, client):
+    script = "!if 'API_KEY' not in os.environ: raise Fail(-32000, 'Log in first')"
+    keyless, with_key = await daemon.bridge(), await daemon.bridge(env={"API_KEY": "made-up-key"})
+    session = await keyless.new_session()
+    for _ in range(2):
+        assert (await refusal(keyless.prompt(session, script))).code == -32000
+    assert await with_key.prompt(session, script) == "end_turn"
+    first, second, third = (message["pid"] for message in daemon.agent_received("session/prompt"))
+    assert first == second != third
 
 
 async def test_an_elicitation_during_a_log_in_names_the_clients_own_request(daemon):

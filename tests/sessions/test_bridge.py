@@ -9,7 +9,7 @@ import uuid
 
 import psutil
 
-from tests.sessions.rig import APPROVAL, WITHDRAWAL, open_session, said
+from tests.sessions.rig import APPROVAL, WITHDRAWAL, hold, open_session, said
 from tests.support.client import refusal
 from tests.support.daemon import SCRIPTED_AGENT
 from tests.support.waiting import is_running, until
@@ -100,6 +100,21 @@ async def test_a_restart_withdraws_the_approval_and_the_bridge_catches_up_unaske
     await editor.choose(stale, "always")
     await editor.choose(fresh, "deny")
     assert (await client.wait(run))["text"] == "deny"
+
+
+async def test_a_message_queued_before_a_restart_waits_for_its_editors_environment(daemon, client):
+    editor = await daemon.bridge(env={"API_KEY": "made-up-key"})
+    await editor.new_session(sessionKey="main")
+    await hold(client, "main")
+    queued = await client.send_to("main", "!say(os.environ.get('API_KEY'))")
+    bridge = psutil.Process(editor.process.pid)
+    bridge.suspend()
+    await daemon.stop()
+
+    keyless = await daemon.bridge()  # which starts the next daemon
+    assert (await keyless.status("main"))["activeRunId"] == queued
+    bridge.resume()
+    assert (await keyless.wait(queued))["text"] == "made-up-key"
 
 
 async def test_a_subscription_through_the_bridge_goes_on_after_a_restart(daemon):

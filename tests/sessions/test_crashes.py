@@ -6,12 +6,13 @@ import shutil
 import sqlite3
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psutil
 import pytest
 
 from tests.sessions.rig import (
+    HOLD_UNTIL_GO,
     agent_process,
     counted,
     hold,
@@ -24,6 +25,7 @@ from tests.support.client import RpcError, refusal
 from tests.support.waiting import is_running, until
 
 DATABASE = "gatewayd.db"
+needs_prlimit = pytest.mark.skipif(sys.platform != "linux", reason="prlimit is Linux's")
 
 
 def integrity(daemon):
@@ -35,6 +37,17 @@ def integrity(daemon):
         shutil.copy(file, copy)
     with closing(sqlite3.connect(f"file:{copy / DATABASE}?mode=rw", uri=True)) as database:
         return database.execute("PRAGMA integrity_check").fetchall()
+
+
+@contextmanager
+def full_disk(daemon, room=0):
+    process = psutil.Process(daemon.process.pid)
+    unlimited = process.rlimit(resource.RLIMIT_FSIZE)
+    process.rlimit(resource.RLIMIT_FSIZE, (room, unlimited[1]))
+    try:
+        yield
+    finally:
+        process.rlimit(resource.RLIMIT_FSIZE, unlimited)
 
 
 async def replayed(daemon, session):
@@ -116,7 +129,7 @@ async def test_an_agent_that_keeps_dying_is_woken_after_ever_longer_pauses(daemo
     assert lives[2][0] - lives[1][1] >= 0.5
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="prlimit is Linux's")
+@needs_prlimit
 @pytest.mark.parametrize("room", [0, 2**20], ids=["not even for the log", "for part of the turn"])
 async def test_a_full_disk_fails_the_turn_clearly_and_work_goes_on_when_space_returns(daemon, client, room):
     editor, session = await open_session(daemon)
@@ -126,10 +139,7 @@ async def test_a_full_disk_fails_the_turn_clearly_and_work_goes_on_when_space_re
     await until(lambda: editor.text().endswith("held"))
     run = (await client.status("main"))["activeRunId"]
 
-    process = psutil.Process(daemon.process.pid)
-    unlimited = process.rlimit(resource.RLIMIT_FSIZE)
-    process.rlimit(resource.RLIMIT_FSIZE, (room, unlimited[1]))
-    try:
+    with full_disk(daemon, room):
         daemon.release("go")
         error = await refusal(turn)
         assert (error.reason, "disk space" in error.message) == ("store_failed", True)
@@ -137,8 +147,6 @@ async def test_a_full_disk_fails_the_turn_clearly_and_work_goes_on_when_space_re
         assert await replayed(daemon, session) == editor.text()
         if not room:
             assert (await refusal(editor.prompt(session, "no room"))).reason == "store_failed"
-    finally:
-        process.rlimit(resource.RLIMIT_FSIZE, unlimited)
 
     assert await editor.prompt(session, "!say(history()[0])") == "end_turn"
     numbers = editor.text().partition("held")[2].removesuffix("committed")
@@ -148,6 +156,19 @@ async def test_a_full_disk_fails_the_turn_clearly_and_work_goes_on_when_space_re
     await daemon.start()
     assert await replayed(daemon, session) == editor.text()
     assert await statuses(await daemon.connect(), run) == ["failed"]
+
+
+@needs_prlimit
+async def test_queued_messages_outlast_a_full_disk_and_run_unasked_when_space_returns(daemon, client):
+    key = await client.create()
+    active = await hold(client, key, HOLD_UNTIL_GO)
+    queued = [await client.send_to(key, text) for text in ("one", "two")]
+    with full_disk(daemon):
+        daemon.release("go")
+        assert await statuses(client, active) == ["done"]
+        assert [(await client.wait(run, timeoutSeconds=0))["status"] for run in queued] == ["queued"] * 2
+    assert await statuses(client, *queued) == ["done"] * 2
+    assert prompts_received(daemon)[1:] == ["one", "two"]
 
 
 async def test_a_damaged_database_is_reported_and_never_taken_for_an_empty_one(daemon, client):

@@ -9,6 +9,7 @@ from tests.sessions.rig import (
     hold,
     open_session,
     prompts_received,
+    said,
     statuses,
 )
 from tests.support.client import refusal
@@ -20,6 +21,8 @@ def steer(params):
     text = params['prompt'][0]['text']
     if text == 'too late':
         return {'outcome': 'promptRequired'}
+    if text == 'slowly':
+        wait_for_file('take it')
     turns[params['sessionId']].say(f', steered {text}')
     return {'outcome': 'injected'}
 HANDLERS['_session/steering'] = steer
@@ -67,6 +70,37 @@ async def test_steering_joins_the_running_turn_and_is_in_the_history(daemon):
     assert (await client.wait(active))["text"] == "held, steered left"
     assert (await client.wait(late["runId"]))["text"] == "echo: too late"
     assert [text for role, text in await client.history(key) if role == "user"] == [HOLD_UNTIL_GO, "left", "too late"]
+
+
+async def test_a_steered_message_is_in_the_history_although_its_sender_left_before_the_agent_took_it(daemon):
+    await daemon.start(STEERS)
+    client, sender = await daemon.connect(), await daemon.connect()
+    await hold(client, await client.create("main"))
+    await sender.start("sessions.send", key="main", message="slowly", mode="steer")
+    await until(lambda: daemon.agent_received("_session/steering"))
+    await sender.close()
+
+    async def alone():
+        return (await client.call("gateway.status"))["connections"] == 1
+
+    async def journalled():
+        return ("user", "slowly") in await client.history("main")
+
+    await until(alone)
+    daemon.release("take it")
+    await until(journalled)
+
+
+async def test_the_failure_of_a_turn_that_steering_started_is_told_to_its_sender(daemon, client):
+    editor, session = await open_session(daemon)
+    script = "!raise Fail(-32603, 'out of credit')"
+    await refusal(editor.prompt(session, script))
+    assert editor.notices() == []  # a prompt's sender gets the error itself
+
+    steered = await editor.call("_session/steering", sessionId=session, prompt=[{"type": "text", "text": script}])
+    assert steered == {"outcome": "startedNewTurn"}
+    assert await until(editor.notices) == ["failed"]
+    assert "out of credit" in said(editor, "agent_message_chunk")[-1]
 
 
 async def test_steering_an_agent_that_cannot_is_a_follow_up_and_says_so(daemon, client):

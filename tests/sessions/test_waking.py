@@ -21,6 +21,19 @@ def refuse(params):
     raise Fail(-32603, 'its files are gone')
 HANDLERS['session/resume'] = HANDLERS['session/load'] = refuse
 """
+# Choosing a model resets the effort, and the upgraded agent has no effort at all.
+HAS_EFFORT = """
+CONFIG[0]['category'] = 'model'
+effort = {**CONFIG[0], 'id': 'effort', 'category': 'thought_level'}
+if not (HOME / 'upgraded').exists():
+    CONFIG.append(effort)
+def set_option(params):
+    if params['configId'] == 'model':
+        effort['currentValue'] = 'small'
+    return set_config_option(params)
+HANDLERS['session/set_config_option'] = set_option
+"""
+CONFIG_IN_FORCE = "!say(' '.join(option['currentValue'] for option in CONFIG))"
 
 
 def last_prompt_blocks(daemon):
@@ -168,6 +181,25 @@ async def test_options_come_from_create_patch_or_the_agent_and_outlive_a_restart
     await client.call("sessions.close", key=key)
     await client.call("sessions.patch", key=key, runtimeOptions=None)
     assert await client.turn(key, OPTIONS_IN_FORCE) == "default small"
+
+
+async def test_the_model_is_set_before_other_options_and_one_that_an_upgrade_removed_is_dropped(daemon):
+    await daemon.start(HAS_EFFORT)
+    client = await daemon.connect()
+    key = await client.create(runtimeOptions={"config": {"effort": "large", "model": "large"}})
+    await client.call("sessions.subscribe", key=key)
+    assert await client.turn(key, CONFIG_IN_FORCE) == "large large"
+
+    daemon.release("upgraded")
+    for _ in range(2):
+        await client.call("sessions.close", key=key)
+        assert await client.turn(key, CONFIG_IN_FORCE) == "large"
+    assert client.notices() == ["option_dropped"]
+    assert (await client.status(key))["runtimeOptions"]["config"] == {"model": "large"}
+
+    # Before a session's first turn it is more likely a typing mistake.
+    fresh = await client.create(runtimeOptions={"config": {"effort": "large"}})
+    assert (await client.wait(await client.send_to(fresh, "hello")))["error"]["data"]["reason"] == "options_not_applied"
 
 
 async def test_an_editor_that_joins_a_session_before_its_first_start_learns_its_modes(daemon, client):

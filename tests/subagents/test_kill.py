@@ -4,6 +4,7 @@ import json
 
 import psutil
 
+from tests.processes.leases import the_lease
 from tests.subagents.support import (
     HOLD,
     ROOMY,
@@ -56,6 +57,8 @@ async def test_killing_the_middle_of_three_levels(daemon):
     assert await client.call("sessions.kill", key=middle.key, runId=middle.run) == {"killed": [middle.key, leaf.key]}
 
     assert not any(map(is_running, doomed))
+    for each in (middle, leaf):
+        assert (await the_lease(client, sessionKey=each.key))["closeReason"] == "killed"
     assert len(spared) == 4 and all(map(is_running, spared))
     assert [(await client.wait(run))["status"] for run in (middle.run, leaf.run, *queued)] == ["killed"] * 4
     daemon.release("go")
