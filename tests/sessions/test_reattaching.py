@@ -199,3 +199,16 @@ async def test_joining_is_refused_with_the_cause(daemon, client):
     ]:
         assert (await refusal(editor.call("session/new", cwd=str(cwd), mcpServers=[], _meta=meta))).reason == reason
     assert len((await client.call("sessions.list"))["sessions"]) == 2
+
+
+async def test_an_editor_that_prompts_during_its_replay_is_not_warned_of_its_own_turn(daemon, client):
+    await client.turn(await client.create("main"), "!for _ in range(100): say('x' * 50_000)")
+    editor, session = await open_session(daemon)
+    editor.reading.clear()
+    turn = await editor.start_prompt(session, HOLD_UNTIL_GO)
+    await until(lambda: HOLD_UNTIL_GO in prompts_received(daemon))
+    editor.reading.set()
+    await until(lambda: editor.text().endswith("held"))
+    daemon.release("go")
+    await turn
+    assert editor.notices() == []

@@ -1,18 +1,18 @@
 """An agent's process comes and goes; its session wakes with its context and its options, or says that it could not."""
 
+import psutil
 import pytest
 
 from tests.sessions.rig import (
     CANNOT_RESTORE,
     ONLY_LOADS,
-    agent_process,
     asleep,
     counted,
     open_session,
     prompts_received,
 )
 from tests.support.client import refusal
-from tests.support.waiting import is_running, until
+from tests.support.waiting import until
 
 FIRST_PROMPT = "!say(history()[0])"
 OPTIONS_IN_FORCE = "!say(MODES['currentModeId'] + ' ' + CONFIG[0]['currentValue'])"
@@ -211,8 +211,8 @@ async def test_an_editor_that_joins_a_session_before_its_first_start_learns_its_
 
 async def test_a_oneshot_session_has_a_process_only_for_each_turn(daemon, client):
     key = await client.create(mode="oneshot")
-    agent = await agent_process(client, key)
-    await until(lambda: not is_running(agent))
+    pid = int(await client.turn(key, "!say(os.getpid())"))
+    await until(lambda: not psutil.pid_exists(pid))
     runs = [await client.send_to(key, text) for text in (FIRST_PROMPT, "queued")]
     assert [(await client.wait(run))["text"] for run in runs] == ["!say(os.getpid())", "echo: queued"]
     assert len({message["pid"] for message in daemon.agent_received("session/prompt")}) == 3

@@ -99,6 +99,21 @@ async def test_the_parent_is_told_once_that_a_crash_interrupted_its_child(daemon
     assert "status interrupted" in result
 
 
+async def test_a_parent_that_was_waiting_when_the_daemon_stopped_is_told_after_the_restart(daemon, client):
+    child = await spawn(client, await client.create("root"), "!say('so far'); wait_for_cancel()")
+    await client.start("sessions.wait", runId=child.run, requesterSessionKey="root", timeoutSeconds=3600)
+
+    async def said():
+        return (await client.wait(child.run, timeoutSeconds=0))["text"]
+
+    await until(said)
+    await daemon.restart()
+    client = await daemon.connect()
+    await settled(client)
+    [result] = await handed_over(client, "root")
+    assert "status interrupted" in result and "so far" in result
+
+
 async def test_a_failure_and_a_flood_reach_the_parent_in_bounded_size(client):
     await spawn(client, await client.create("root"), "!say('x' * 1_000_000); raise Fail(-32603, 'out of credit')")
     await settled(client)
