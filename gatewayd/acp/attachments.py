@@ -63,7 +63,7 @@ class Attachments:
 
     def go_live(self, viewer: AcpViewer) -> None:
         viewer.start()
-        if viewer.session.active:
+        if (run := viewer.session.active) and run.viewer is not viewer:
             viewer.tell("turn_running", "A turn is still running in this session.")
 
     def detach(self, session_id: str) -> None:

@@ -95,7 +95,8 @@ async def wait(call: Call, params: WaitParams) -> Outcome:
                 await run.ended.wait()
         finally:
             run.collectors -= parent is not None and not record.ended
-    if parent and record.ended:
+    stopping = run and record.status == "interrupted"  # the parent's turn ends too, so it has to be told later
+    if parent and record.ended and not stopping:
         call.gateway.subagents.collected(parent, record)
     return await _outcome(session, record)
 
