@@ -5,7 +5,7 @@ from typing import Any
 from gatewayd import __version__
 from gatewayd.client.options import LOGIN_MARKER
 from gatewayd.codec import Json, dig, encode, objects
-from gatewayd.control.entries import GATED_KINDS, TURN_END, kind_of, parse
+from gatewayd.control.entries import GATED_KINDS, TURN_END, kinds_of, parse
 
 # No `close`: Zed sends it whenever a thread's view goes away, and ACP says that it cancels the turn.
 _PROVIDED: Json = {"list": {}, "resume": {}, "delete": {}, "title": {}}
@@ -57,19 +57,15 @@ def with_supported_options(holder: Any, capabilities: Json | None) -> Any:
 def supported_entries(
     entries: list[bytes], capabilities: Json | None, without: frozenset[str] = frozenset()
 ) -> list[bytes]:
-    supported = []
-    for entry in entries:
-        kind = kind_of(entry)
-        if (
-            kind == TURN_END
-            or kind in without
-            or (kind in GATED_KINDS and dig(capabilities, *GATED_KINDS[kind]) is None)
-        ):
-            continue
-        if kind == "config_option_update":
-            update = parse(entry)
-            filtered = with_supported_options(update, capabilities)
-            supported.append(entry if filtered is update else encode(filtered))
-        else:
-            supported.append(entry)
-    return supported
+    hidden = {TURN_END, *without, *(kind for kind, path in GATED_KINDS.items() if dig(capabilities, *path) is None)}
+    return [
+        _with_supported_options(entry, capabilities) if kind == "config_option_update" else entry
+        for entry, kind in zip(entries, kinds_of(entries), strict=True)
+        if kind not in hidden
+    ]
+
+
+def _with_supported_options(entry: bytes, capabilities: Json | None) -> bytes:
+    update = parse(entry)
+    filtered = with_supported_options(update, capabilities)
+    return entry if filtered is update else encode(filtered)

@@ -32,6 +32,8 @@ class AcpViewer(Viewer):
         return self.client.role == "operator"
 
     def render(self, batch: Batch) -> list[bytes]:
+        if batch.role == "end":
+            return []
         return self._wrapped(
             supported_entries(batch.entries, self.client.capabilities) if batch.mixed else batch.entries
         )

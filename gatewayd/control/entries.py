@@ -56,18 +56,18 @@ def parse(entry: bytes) -> Json:
     return update if isinstance(update, dict) else {}
 
 
-def kind_of(entry: bytes) -> str:
+def _kind_of(entry: bytes) -> str:
     try:
         return _decode_kind(entry).session_update
     except msgspec.DecodeError:
         return str(parse(entry).get("sessionUpdate"))
 
 
-def kinds_of(entries: list[bytes]) -> set[str]:
+def kinds_of(entries: list[bytes]) -> list[str]:
     try:
-        return {update.session_update for update in map(_decode_kind, entries)}
+        return [update.session_update for update in map(_decode_kind, entries)]
     except msgspec.DecodeError:
-        return set(map(kind_of, entries))
+        return list(map(_kind_of, entries))
 
 
 def update_entry(kind: str, **fields: object) -> bytes:

@@ -246,7 +246,7 @@ class Import:
     def _append(self, staged: _Staged, batch: FileBatch) -> None:
         entries = list(map(_journal_entry, batch.updates))
         staged.last_seq += len(entries)
-        mixed = not kinds_of(entries).isdisjoint(MIXED_KINDS)
+        mixed = not MIXED_KINDS.isdisjoint(kinds_of(entries))
         at = self._milliseconds(staged.record.key, batch.at)
         self._store.journal.append(staged.row_id, Batch(staged.last_seq, batch.role, mixed, at, entries))
 

@@ -11,13 +11,15 @@ from gatewayd.codec import dig
 from gatewayd.control.approvals import REQUEST_PERMISSION, Approvals
 from gatewayd.control.awake import Awake
 from gatewayd.control.client import FILE_CAPABILITIES, WRITE_FILE, answer_for_nobody
-from gatewayd.control.entries import MIXED_KINDS, STATE_KINDS, TURN_END, kind_of, kinds_of, parse, update_entry
+from gatewayd.control.entries import MIXED_KINDS, STATE_KINDS, TURN_END, kinds_of, parse, update_entry
 from gatewayd.control.feed import Viewer
 from gatewayd.control.files import serve_from_disk
 from gatewayd.control.options import Options
 from gatewayd.control.policy import CANCELLED
 from gatewayd.errors import Disconnected, GatewayError, InvalidParams, RequestCancelled
 from gatewayd.tasks import explain
+
+_INFO = "session_info_update"
 
 
 @dataclass(eq=False)
@@ -29,26 +31,21 @@ class Inbound:
     on_exit: Callable[[Awake, GatewayError], None]
 
     def updates(self, entries: list[bytes]) -> None:
-        awake = self.awake
-        if awake.runtime.replaying:
-            entries = [entry for entry in entries if kind_of(entry) == "available_commands_update"]
-        elif awake.configuring:  # Gemini announces a change of mode in a message
-            entries = [entry for entry in entries if kind_of(entry) in STATE_KINDS]
-        if TURN_END in (kinds := kinds_of(entries)):  # only gatewayd ends a run
-            entries = [entry for entry in entries if kind_of(entry) != TURN_END]
-        if not entries or awake.session.deleted:
+        awake, session = self.awake, self.awake.session
+        kinds = kinds_of(entries)
+        if awake.runtime.replaying or awake.configuring or TURN_END in kinds:
+            entries = [entry for entry, kind in zip(entries, kinds, strict=True) if self._keeps(kind)]
+            kinds = kinds_of(entries)
+        if not entries or session.deleted:
             return
+        distinct = set(kinds)
         try:
-            if not kinds.isdisjoint(STATE_KINDS):
-                for entry in entries:
-                    if kind_of(entry) in STATE_KINDS:
-                        self.options.note_update(awake, parse(entry))
-            if "session_info_update" in kinds and awake.session.record.title_is_users:
-                entries.append(update_entry("session_info_update", title=awake.session.record.title))
-            awake.session.feed.append("agent", entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
+            if not distinct.isdisjoint(STATE_KINDS):
+                self._note_state(entries, kinds)
+            session.feed.append("agent", entries, mixed=not distinct.isdisjoint(MIXED_KINDS))
         except sqlite3.Error as error:
             awake.runtime.abandon(explain(error))  # it must not work on where nobody can see
-        if awake.session.active is None and kinds - STATE_KINDS:
+        if session.active is None and distinct - STATE_KINDS:
             self.on_unprompted_output(awake)
 
     def notification(self, method: str, params: Any) -> None:
@@ -70,6 +67,22 @@ class Inbound:
 
     def exited(self, error: GatewayError) -> None:
         self.on_exit(self.awake, error)
+
+    def _keeps(self, kind: str) -> bool:
+        if self.awake.runtime.replaying:
+            return kind == "available_commands_update"
+        if self.awake.configuring:  # Gemini announces a change of mode in a message
+            return kind in STATE_KINDS
+        return kind != TURN_END  # only gatewayd ends a run
+
+    def _note_state(self, entries: list[bytes], kinds: list[str]) -> None:
+        """Only the last of each kind counts, except for session info, whose updates are partial."""
+        record, last = self.awake.session.record, {kind: index for index, kind in enumerate(kinds)}
+        partial = [index for index, kind in enumerate(kinds) if kind == _INFO] if _INFO in last else []
+        for index in sorted({*partial, *(last[kind] for kind in STATE_KINDS & last.keys())}):
+            self.options.note_update(self.awake, parse(entries[index]))
+        if partial and record.title_is_users:
+            entries.append(update_entry(_INFO, title=record.title))
 
     def _audience(self, method: str, params: Any) -> list[Viewer]:
         """The last to prompt comes last."""

@@ -1,19 +1,19 @@
 """Checks on the names and paths that clients give."""
 
 import os
-import unicodedata
+import re
 
 from gatewayd.errors import InvalidParams, NotFound
 
 MAX_NAME_LENGTH = 256
 MAX_TITLE_LENGTH = 200
 
-_NOT_TEXT = ("Cc", "Cs", "Zl", "Zp")
+_NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")  # controls, line breaks, lone surrogates
 
 
 def clean_name(name: str, what: str) -> str:
     name = name.strip()
-    if not 0 < len(name) <= MAX_NAME_LENGTH or not (name.isprintable() or _is_text(name)):
+    if not 0 < len(name) <= MAX_NAME_LENGTH or _NOT_TEXT.search(name):
         message = f"A {what} must have 1 to {MAX_NAME_LENGTH} characters, and no control characters."
         raise InvalidParams(f"invalid_{what.replace(' ', '_')}", message)
     return name
@@ -25,7 +25,7 @@ def clean_key(key: str) -> str:
 
 def clean_title(title: str, length: int = MAX_TITLE_LENGTH) -> str | None:
     """One short line. Titles come from prompts and agents, so they are tidied and never refused."""
-    line = " ".join("".join(c if _is_text(c) else " " for c in title.lstrip()[: 4 * length]).split())
+    line = " ".join(_NOT_TEXT.sub(" ", title.lstrip()[: 4 * length]).split())
     return (line if len(line) <= length else f"{line[: length - 1]}…") or None
 
 
@@ -51,7 +51,3 @@ def no_such_session(what: str, name: str) -> NotFound:
     name = name[:MAX_NAME_LENGTH]
     data = {"sessionId": name} if what == "id" else {}
     return NotFound("session_not_found", f"There is no session with {what} {name!r}.", **data)
-
-
-def _is_text(text: str) -> bool:
-    return all(unicodedata.category(character) not in _NOT_TEXT for character in text)

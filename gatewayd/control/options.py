@@ -176,9 +176,11 @@ class Options:
 
     def _note_info(self, session: Session, update: Json) -> None:
         record = session.record
+        before = (record.title, record.acp.identity)
         if isinstance(title := update.get("title"), str) and not record.title_is_users:
             record.title = clean_title(title) or record.title
         if isinstance(native_id := dig(update, "_meta", "agentSessionId"), str) and native_id:
             seen = Identity(state="resolved", source="event", agent_session_id=native_id)
             record.acp.identity = merge_identity(record.acp.identity, seen)
-        self._sessions.save(session)
+        if (record.title, record.acp.identity) != before:
+            self._sessions.save(session)
