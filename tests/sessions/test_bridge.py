@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import select
 import signal
+import socket
 import time
 import uuid
 
@@ -194,3 +196,13 @@ async def test_a_command_needs_no_config_wakes_after_a_restart_and_is_never_expo
     assert (await daemon.cli("sessions", "export", str(exported)))[0] == 0
     assert "main" in json.loads(exported.read_text())
     assert SCRIPTED_AGENT[-1] not in exported.read_text()
+
+
+async def test_an_editor_that_closes_a_socketpair_with_output_unread_ends_the_bridge_quietly(daemon):
+    await daemon.start()
+    editor, stdio = socket.socketpair()
+    with editor, stdio:
+        bridge = await daemon.spawn("acp", stdin=stdio, stdout=stdio, stderr=asyncio.subprocess.PIPE)
+        editor.sendall(b'{"jsonrpc":"2.0","id":1,"method":"gateway.status"}\n')
+        await until(lambda: select.select([editor], [], [], 0)[0])
+    assert (await bridge.stderr.read(), await bridge.wait()) == (b"", 0)
