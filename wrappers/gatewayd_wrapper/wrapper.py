@@ -7,6 +7,7 @@ the control socket, one a line (see `order`), and reports go back as `started PI
 The socket closing means that the daemon is gone.
 """
 
+import ctypes
 import marshal
 import os
 import select
@@ -14,7 +15,9 @@ import signal
 import sys
 import time
 
+LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_CHILD_SUBREAPER = 36
+SYS_PIDFD_SEND_SIGNAL, SYS_PIDFD_OPEN = 424, 434
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -41,18 +44,27 @@ def read_process(pid: int) -> Process | None:
 
 
 def send_signal(pid: int, start: int, number: int) -> None:
-    """Linux only. Pin first and check second, or the pid could be reused in between."""
-    try:
-        pin = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return
+    """Pin first and check second, or the pid could be reused in between. Linux only.
+
+    Not `os.pidfd_open`, which conda's and other portable builds of Python lack. Where the kernel or a sandbox
+    refuses the pin, only the check is left.
+    """
+    pin = _syscall(SYS_PIDFD_OPEN, pid, 0)
     try:
         if (process := read_process(pid)) and process.start == start:
-            signal.pidfd_send_signal(pin, number)
+            if pin >= 0:
+                _syscall(SYS_PIDFD_SEND_SIGNAL, pin, number, 0, 0)
+            else:
+                os.kill(pid, number)
     except (ProcessLookupError, PermissionError):
         pass
     finally:
-        os.close(pin)
+        if pin >= 0:
+            os.close(pin)
+
+
+def _syscall(*arguments: int) -> int:
+    return int(LIBC.syscall(*map(ctypes.c_long, arguments)))
 
 
 def all_processes() -> list[Process]:
@@ -192,9 +204,7 @@ class Wrapper:
 
 def become_subreaper() -> None:
     """Orphans anywhere below become our children, however they detach."""
-    import ctypes
-
-    if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+    if LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
         raise OSError(ctypes.get_errno(), "prctl(PR_SET_CHILD_SUBREAPER) failed")
 
 
