@@ -13,6 +13,8 @@ from gatewayd_acpx.ownership import Gateway, OwnedTree, Snapshot, held_by_anothe
 from gatewayd_acpx.process_table import ProcessTable
 
 _GIVE_UP_SECONDS = 5  # after KILL, for a process that is stuck in the kernel or has become another user's
+# A wrapper exits once it has no children, so one that seems alone may hold a fast-forking child that the scan missed.
+_WRAPPER_SECONDS = 3
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.01, 0.1
 
 log = structlog.get_logger()
@@ -74,8 +76,9 @@ class Reaper:
         while tree and self._clock() < kill_at + _GIVE_UP_SECONDS:
             proven.update(process.id for process in tree.processes)
             # The wrapper goes last: while it lives, whatever the others fork as they die stays in the tree.
+            deadline = kill_at if tree.members else kill_at + _WRAPPER_SECONDS
             for process in tree.members or tree.processes:
-                if self._clock() >= kill_at:
+                if self._clock() >= deadline:
                     self._table.send_signal(process.id, signal.SIGKILL)
                 elif process.id not in warned:
                     warned.add(process.id)

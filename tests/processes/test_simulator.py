@@ -101,7 +101,12 @@ ROWS = {
     "a marked child has been given the dead wrapper's pid": Row([marked(WRAPPER, start=500)], term(WRAPPER), CLOSED),
     "the daemon died, TERM is ignored and KILL follows": Row(
         [wrapper(), marked(ADAPTER, WRAPPER, ignores=DEAF), marked(GRANDCHILD, ADAPTER, ignores=DEAF)],
-        term(GRANDCHILD, ADAPTER) + kill(GRANDCHILD, ADAPTER, WRAPPER),
+        term(GRANDCHILD, ADAPTER) + kill(GRANDCHILD, ADAPTER) + term(WRAPPER),
+        CLOSED,
+    ),
+    "a wrapper that outlasts its tree gets time of its own, and then KILL": Row(
+        [wrapper(ignores=DEAF), marked(ADAPTER, WRAPPER, ignores=DEAF)],
+        term(ADAPTER) + kill(ADAPTER) + term(WRAPPER) + kill(WRAPPER),
         CLOSED,
     ),
     "an unmarked child stays ours when its parent dies": Row(

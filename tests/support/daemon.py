@@ -36,7 +36,6 @@ class Daemon:
         self.log_file = root / "daemon.log"
         self.env = {"PATH": "/usr/bin:/bin", "HOME": str(root), "LANG": "C.UTF-8"}
         self.process = None
-        self.expected_errors = False  # set it where a test provokes `internal_error` on purpose
         self._clients = []
         self._started = []
         for directory in (self.cwd, self.agent_home):
@@ -190,7 +189,7 @@ class Daemon:
             for process in self._started:
                 process._transport.close()  # or unread output would keep `wait` waiting
                 await process.wait()
-        assert self.expected_errors or "Traceback" not in self.log(), self.log()
+        assert "Traceback" not in self.log(), self.log()
 
     def _own(self, client):
         self._clients.append(client)
