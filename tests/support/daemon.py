@@ -185,7 +185,8 @@ class Daemon:
             await until(lambda: not any(map(is_running, tree)), 15)
         finally:
             for process in filter(is_running, tree):
-                process.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
             for process in self._started:
                 process._transport.close()  # or unread output would keep `wait` waiting
                 await process.wait()

@@ -25,6 +25,6 @@ async def until(condition, seconds=PATIENCE):
 def is_running(process):
     """Of a psutil.Process, which knows when its pid has been reused."""
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
     except psutil.NoSuchProcess:
         return False
