@@ -5,9 +5,10 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gatewayd.codec import Json, Model
+from gatewayd.codec import Model
 from gatewayd.config import Settings
 from gatewayd.errors import GatewayError
+from gatewayd.shapes import Json
 
 
 @dataclass(frozen=True)

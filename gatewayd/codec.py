@@ -15,7 +15,6 @@ import msgspec
 from gatewayd import stdlib_json
 from gatewayd.errors import InvalidParams, ParseError, Refused
 
-Json = dict[str, Any]
 T = TypeVar("T")
 
 MAX_DEPTH = 256
@@ -65,18 +64,6 @@ def parse_params(params: object, kind: type[T]) -> T:
         return msgspec.convert({} if params is None else params, kind)
     except msgspec.ValidationError as error:
         raise InvalidParams("invalid_params", f"Invalid params: {error}") from None
-
-
-def dig(value: object, *path: str) -> Any:
-    """The value at `path` in JSON that came from outside, or None wherever its shape differs."""
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def objects(value: object) -> list[Json]:
-    """The objects in what should be a list of them."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def check_shape(data: bytes) -> None:

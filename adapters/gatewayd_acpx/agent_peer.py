@@ -8,10 +8,11 @@ from typing import Literal
 import msgspec
 import structlog
 
-from gatewayd.codec import MAX_DEPTH, check_shape, decode, dig, encode
+from gatewayd.codec import MAX_DEPTH, check_shape, decode, encode
 from gatewayd.errors import GatewayError
 from gatewayd.rpc.channel import Channel
 from gatewayd.rpc.peer import Peer, RequestId
+from gatewayd.shapes import dig
 
 log = structlog.get_logger()
 

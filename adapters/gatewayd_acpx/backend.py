@@ -7,7 +7,8 @@ from contextlib import AbstractAsyncContextManager
 import msgspec
 
 from gatewayd.backend import BackendHost, Launch, OpenedSession, Runtime, RuntimeEvents, RuntimeUsage
-from gatewayd.codec import Json, decode_as
+from gatewayd.codec import decode_as
+from gatewayd.shapes import Json
 from gatewayd_acpx.catalogue import catalogue
 from gatewayd_acpx.lease import AcpxProcessLease
 from gatewayd_acpx.lifecycle import AcpxLifecycleController

@@ -14,8 +14,9 @@ import structlog
 from msgspec.structs import replace
 
 from gatewayd.backend import BackendHost, Launch, OpenedSession, RuntimeEvents
-from gatewayd.codec import Json, decode_as, encode
+from gatewayd.codec import decode_as, encode
 from gatewayd.errors import GatewayError
+from gatewayd.shapes import Json
 from gatewayd.tasks import Tasks, now_ms, outcome_of
 from gatewayd_acpx.lease import LEASE_VARIABLE, AcpxProcessLease, ProcessId, command_hash
 from gatewayd_acpx.ownership import Gateway, OwnedTree, ProcessFacts, looks_like_browser

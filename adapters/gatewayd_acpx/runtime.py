@@ -9,9 +9,9 @@ import anyio
 
 from gatewayd import __version__
 from gatewayd.backend import CannotRestore, Launch, OpenedSession, RuntimeEvents
-from gatewayd.codec import Json, dig
 from gatewayd.errors import AUTH_REQUIRED, MAX_MESSAGE_BYTES, GatewayError, RemoteError
 from gatewayd.rpc.peer import Request
+from gatewayd.shapes import Json, dig
 from gatewayd_acpx.agent_peer import AgentPeer
 from gatewayd_acpx.wrapped import WrappedProcess
 

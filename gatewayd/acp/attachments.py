@@ -2,18 +2,18 @@
 
 from contextlib import suppress
 
+from gatewayd.access.client import Client
 from gatewayd.acp.capabilities import with_supported_options
 from gatewayd.acp.session_store import AcpSessionStore
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
-from gatewayd.codec import Json, dig, objects
-from gatewayd.control.awake import Awake
-from gatewayd.control.client import Client
-from gatewayd.control.entries import update_entry
-from gatewayd.control.gateway import Gateway
-from gatewayd.control.options import COMMANDS, CONFIG, MODELS, MODES
-from gatewayd.control.session import Run, Session
+from gatewayd.control.agents.live_agent import Awake
+from gatewayd.control.agents.options import COMMANDS, CONFIG, MODELS, MODES
+from gatewayd.control.sessions.session import Run, Session
+from gatewayd.control.transcript.entries import update_entry
 from gatewayd.errors import Refused
+from gatewayd.gateway import Gateway
+from gatewayd.shapes import Json, dig, objects
 
 
 def track_active_runs(gateway: Gateway, ids: AcpSessionStore) -> None:

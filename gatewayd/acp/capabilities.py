@@ -4,8 +4,9 @@ from typing import Any
 
 from gatewayd import __version__
 from gatewayd.client.options import LOGIN_MARKER
-from gatewayd.codec import Json, dig, encode, objects
-from gatewayd.control.entries import GATED_KINDS, TURN_END, kinds_of, parse
+from gatewayd.codec import encode
+from gatewayd.control.transcript.entries import GATED_KINDS, TURN_END, kinds_of, parse
+from gatewayd.shapes import Json, dig, objects
 
 # No `close`: Zed sends it whenever a thread's view goes away, and ACP says that it cancels the turn.
 _PROVIDED: Json = {"list": {}, "resume": {}, "delete": {}, "title": {}}

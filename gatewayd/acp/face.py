@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from gatewayd.access.client import Client
 from gatewayd.acp import opening, prompting
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.session_store import AcpSessionStore
 from gatewayd.acp.table import ACP_METHODS
 from gatewayd.api.call import Call
 from gatewayd.api.table import Method, prepare
-from gatewayd.control.client import Client
-from gatewayd.control.gateway import Gateway
+from gatewayd.gateway import Gateway
 from gatewayd.rpc.peer import Request
 
 __all__ = ["AcpFace", "opening"]  # importing `opening` enters its methods in the table

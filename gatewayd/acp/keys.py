@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from gatewayd.control.client import SessionChoice
-from gatewayd.control.names import clean_key, clean_name, no_such_session
+from gatewayd.access.client import SessionChoice
+from gatewayd.names import clean_key, clean_name, no_such_session
 
 
 def resolve_session_key(

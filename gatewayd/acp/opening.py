@@ -14,11 +14,11 @@ from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
 from gatewayd.api.rows import visible_page
-from gatewayd.codec import Json
-from gatewayd.control.names import absolute_directory, existing_directory
-from gatewayd.control.session import Session
-from gatewayd.control.sessions import new_session_id
+from gatewayd.control.sessions.registry import new_session_id
+from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError, InvalidParams, NotFound
+from gatewayd.names import absolute_directory, existing_directory
+from gatewayd.shapes import Json
 from gatewayd.store.records import SessionRecord
 from gatewayd.store.sessions import Query
 

@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from gatewayd.codec import Json, Model
-from gatewayd.control.client import SessionChoice
+from gatewayd.access.client import SessionChoice
+from gatewayd.codec import Model
+from gatewayd.shapes import Json
 
 
 class GatewayMeta(Model, kw_only=True):

@@ -9,12 +9,12 @@ from gatewayd.acp.capabilities import with_supported_options
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
-from gatewayd.codec import Json, dig
-from gatewayd.control.awake import Awake
-from gatewayd.control.sending import new_run
-from gatewayd.control.session import Run
-from gatewayd.control.turn import STEERING
+from gatewayd.control.agents.live_agent import Awake
+from gatewayd.control.runs.sending import new_run
+from gatewayd.control.runs.turn import STEERING
+from gatewayd.control.sessions.session import Run
 from gatewayd.errors import MethodNotFound
+from gatewayd.shapes import Json, dig
 
 # They would make an agent session that has no journal, or rewrite one behind the journal's back.
 _NOT_PASSED_ON = ("session/fork", "session/rewind", "_session/rewind")

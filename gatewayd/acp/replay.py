@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 
 from gatewayd.acp.capabilities import supported_entries
-from gatewayd.codec import Json
-from gatewayd.control.entries import CONTROL_KINDS, join_text, notice_entry
-from gatewayd.control.feed import Feed
+from gatewayd.control.transcript.entries import CONTROL_KINDS, join_text, notice_entry
+from gatewayd.control.transcript.feed import Feed
+from gatewayd.shapes import Json
 
 MAX_MESSAGES = 1_000_000
 

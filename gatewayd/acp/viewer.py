@@ -3,17 +3,18 @@
 import asyncio
 from typing import Any
 
+from gatewayd.access.client import Client
 from gatewayd.acp.capabilities import supported_entries
 from gatewayd.acp.replay import history
 from gatewayd.client.options import POSITION
-from gatewayd.codec import Json, dig, encode
-from gatewayd.control.client import Client
-from gatewayd.control.entries import notice_entry, update_entry
-from gatewayd.control.feed import Viewer
-from gatewayd.control.logins import with_request_id
-from gatewayd.control.session import Session
+from gatewayd.codec import encode
+from gatewayd.control.agents.logins import with_request_id
+from gatewayd.control.sessions.session import Session
+from gatewayd.control.transcript.entries import notice_entry, update_entry
+from gatewayd.control.transcript.feed import Viewer
 from gatewayd.errors import Disconnected
 from gatewayd.rpc.peer import notification
+from gatewayd.shapes import Json, dig
 from gatewayd.store.journal import Batch
 
 _MAX_WAITING_NOTIFICATIONS = 256

@@ -2,7 +2,8 @@
 
 from gatewayd.api.call import Call
 from gatewayd.api.table import Empty, Key, Params, method
-from gatewayd.codec import Json, Model, objects
+from gatewayd.codec import Model
+from gatewayd.shapes import Json, objects
 
 
 class ListParams(Params, kw_only=True):

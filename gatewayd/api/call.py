@@ -2,12 +2,12 @@
 
 from typing import NoReturn
 
-from gatewayd.control.client import Client
-from gatewayd.control.gateway import Gateway
-from gatewayd.control.names import clean_key, no_such_session
-from gatewayd.control.session import Session
-from gatewayd.control.visibility import can_see_agent, can_see_session_row, is_descendant
+from gatewayd.access.client import Client
+from gatewayd.access.visibility import can_see_agent, can_see_session_row, is_descendant
+from gatewayd.control.sessions.session import Session
 from gatewayd.errors import InvalidParams, NotFound, Refused
+from gatewayd.gateway import Gateway
+from gatewayd.names import clean_key, no_such_session
 from gatewayd.rpc.peer import Request
 from gatewayd.store.records import Command, RunRecord, SessionRecord
 from gatewayd.store.sessions import Scope

@@ -11,12 +11,13 @@ from msgspec import Meta
 from gatewayd.api.call import Call
 from gatewayd.api.table import Params, method
 from gatewayd.backend import Launch, Runtime
-from gatewayd.codec import Model, dig, objects
+from gatewayd.codec import Model
 from gatewayd.config import DEFAULT_ADDRESS
+from gatewayd.control.agents.spares import Unclaimed
 from gatewayd.control.diagnosis import Check, check_files
-from gatewayd.control.gateway import Gateway
-from gatewayd.control.spares import Unclaimed
 from gatewayd.errors import AUTH_REQUIRED, GatewayError
+from gatewayd.gateway import Gateway
+from gatewayd.shapes import dig, objects
 
 
 class Checks(Model):

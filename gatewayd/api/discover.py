@@ -7,7 +7,7 @@ import msgspec
 from gatewayd import __version__
 from gatewayd.api.call import Call
 from gatewayd.api.table import METHODS, Method, Params, method
-from gatewayd.codec import Json
+from gatewayd.shapes import Json
 
 _REFERENCE = "#/components/schemas/"
 

@@ -7,14 +7,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from gatewayd import __version__
+from gatewayd.access.client import ClientRole, SessionChoice
 from gatewayd.api.call import Call
 from gatewayd.api.table import Empty, Params, method
-from gatewayd.codec import Json, Model
+from gatewayd.codec import Model
 from gatewayd.config import Permissions
-from gatewayd.control.agents import command_agent_id
-from gatewayd.control.client import ClientRole, SessionChoice
-from gatewayd.control.names import clean_name
+from gatewayd.control.agents.catalogue import command_agent_id
 from gatewayd.errors import InvalidParams, Refused
+from gatewayd.names import clean_name
+from gatewayd.shapes import Json
 from gatewayd.store.records import Command
 
 _DRAIN_POLL_SECONDS = 0.05

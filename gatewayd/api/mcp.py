@@ -7,15 +7,16 @@ from typing import Any
 import msgspec
 
 from gatewayd import __version__
+from gatewayd.access.client import Client
 from gatewayd.api.discover import params_schema
 from gatewayd.api.table import METHODS, prepare
-from gatewayd.codec import Json, dig, encode
-from gatewayd.control.client import Client
-from gatewayd.control.gateway import Gateway
-from gatewayd.control.subagents import RESULT_CHARACTERS
-from gatewayd.control.transcript import ending_of
+from gatewayd.codec import encode
+from gatewayd.control.subagents.spawning import RESULT_CHARACTERS
+from gatewayd.control.transcript.pages import ending_of
 from gatewayd.errors import GatewayError, InvalidParams, MethodNotFound
+from gatewayd.gateway import Gateway
 from gatewayd.rpc.peer import Request
+from gatewayd.shapes import Json, dig
 
 PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _MAX_ITEMS = 50

@@ -7,12 +7,13 @@ from msgspec import Meta
 
 from gatewayd.api.call import Call
 from gatewayd.api.table import Key, KeyParams, Params, RunId, Text, TimeLimit, method
-from gatewayd.codec import Json, Model
-from gatewayd.control.entries import text_block
-from gatewayd.control.sending import SendMode, new_run
-from gatewayd.control.session import Run, Session
-from gatewayd.control.transcript import PAGE_BYTES, Page, answer_text
+from gatewayd.codec import Model
+from gatewayd.control.runs.sending import SendMode, new_run
+from gatewayd.control.sessions.session import Run, Session
+from gatewayd.control.transcript.entries import text_block
+from gatewayd.control.transcript.pages import PAGE_BYTES, Page, answer_text
 from gatewayd.errors import InvalidParams
+from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord, RunStatus
 
 

@@ -9,13 +9,14 @@ from gatewayd.api.call import Call
 from gatewayd.api.rows import Row, cursor_numbers, format_cursor, row_of, visible_page
 from gatewayd.api.table import Cursor, Empty, Key, KeyParams, Params, Text, method
 from gatewayd.backend import RuntimeUsage
-from gatewayd.codec import Json, Model
+from gatewayd.codec import Model
 from gatewayd.config import Permissions
-from gatewayd.control.names import absolute_directory, clean_key, clean_name, existing_directory
-from gatewayd.control.options import USAGE, config_params
-from gatewayd.control.session import Session
-from gatewayd.control.transcript import Message, Page, Place
+from gatewayd.control.agents.options import USAGE, config_params
+from gatewayd.control.sessions.session import Session
+from gatewayd.control.transcript.pages import Message, Page, Place
 from gatewayd.errors import InvalidParams, NotFound
+from gatewayd.names import absolute_directory, clean_key, clean_name, existing_directory
+from gatewayd.shapes import Json
 from gatewayd.store.records import Identity, RuntimeOptions, SessionMode, SessionState
 from gatewayd.store.sessions import Query
 from gatewayd.tasks import now_ms

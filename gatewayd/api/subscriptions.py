@@ -9,10 +9,10 @@ from gatewayd.api.call import Call
 from gatewayd.api.rows import row_of
 from gatewayd.api.table import EXTENSION_PREFIX, Empty, Key, Params, method
 from gatewayd.codec import Model, encode
-from gatewayd.control.feed import Viewer
-from gatewayd.control.names import clean_key
-from gatewayd.control.session import Session
+from gatewayd.control.sessions.session import Session
+from gatewayd.control.transcript.feed import Viewer
 from gatewayd.errors import InvalidParams
+from gatewayd.names import clean_key
 from gatewayd.store.journal import Batch
 from gatewayd.tasks import Tasks
 

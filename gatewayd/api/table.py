@@ -7,11 +7,11 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, field
 
+from gatewayd.access.client import Client
 from gatewayd.api.call import Call
 from gatewayd.codec import Model, parse_params
-from gatewayd.control.client import Client
-from gatewayd.control.gateway import Gateway
 from gatewayd.errors import Refused
+from gatewayd.gateway import Gateway
 from gatewayd.rpc.peer import Request
 
 EXTENSION_PREFIX = "_gatewayd/"

@@ -3,8 +3,8 @@
 from gatewayd.api.call import Call
 from gatewayd.api.table import Empty, Params, method
 from gatewayd.codec import Model
-from gatewayd.control.gateway import Gateway
 from gatewayd.errors import Refused
+from gatewayd.gateway import Gateway
 from gatewayd.store.tokens import Token, TokenRole
 
 

@@ -8,16 +8,16 @@ from weakref import WeakKeyDictionary
 import structlog
 from msgspec import Meta
 
+from gatewayd.access.client import Client
 from gatewayd.api.call import Call
 from gatewayd.api.table import Params, method
 from gatewayd.codec import Model
-from gatewayd.control.client import Client
-from gatewayd.control.exporting import PIECE_CHARACTERS, Export
-from gatewayd.control.gateway import Gateway
-from gatewayd.control.importing import Import, ImportChoices, ImportNote
-from gatewayd.control.names import absolute_directory
 from gatewayd.errors import InvalidParams, Refused
+from gatewayd.gateway import Gateway
+from gatewayd.names import absolute_directory
 from gatewayd.tasks import explain
+from gatewayd.transfer.exporting import PIECE_CHARACTERS, Export
+from gatewayd.transfer.importing import Import, ImportChoices, ImportNote
 
 Piece = Annotated[int, Meta(ge=0, description="0 begins anew; then 1, 2, … on the same connection.")]
 

@@ -1,24 +1,18 @@
-"""What every client command shares: its options, its connection, and output that is safe for a terminal."""
+"""What every client command shares: its options, its connection, and the arguments that name a session or a message."""
 
 import functools
-import json
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from gatewayd.client.link import Target
+from gatewayd.cli.display.text import tell
 from gatewayd.client.rpc import RpcClient
+from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError
 
-Json = dict[str, Any]
-
 PERMISSIONS = ("ask", "approve-reads", "approve-all", "deny-all")
-
-# C0 and C1 controls apart from tab and newline, the bidirectional overrides, and lone surrogates.
-_NOT_PRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -58,29 +52,6 @@ def find_session(client: RpcClient, name: str) -> str | None:
         if error.reason != "session_not_found":
             raise
         return None
-
-
-def printable(text: str) -> str:
-    """Agents' and users' text must never reach a terminal as control sequences."""
-    return _NOT_PRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
-
-
-def print_json(value: object) -> None:
-    click.echo(json.dumps(value))
-
-
-def one_line(value: object) -> str:
-    """For a name or a cell, where a line break could pass for another row."""
-    return re.sub("[\t\n\u2028\u2029]", " ", printable(str(value)))
-
-
-def tell(message: str) -> None:
-    """A remark for the person. It goes to stderr, so that stdout holds only data."""
-    click.echo(printable(message), err=True)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
 def command_line(target: Target, *words: str) -> str:

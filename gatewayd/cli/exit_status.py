@@ -1,7 +1,7 @@
 """What a command's exit status means. Where systemctl, timeout or the shell has a number for it, that is the one."""
 
-from gatewayd.cli.common import Json
 from gatewayd.errors import GatewayError, NotFound
+from gatewayd.shapes import Json
 
 FAILED = 1
 NOT_RUNNING = 3

@@ -8,7 +8,7 @@ import click
 
 class LazyGroup(click.Group):
     def __init__(self, *arguments: Any, lazy: dict[str, str], **options: Any) -> None:
-        """`lazy` maps a command's name to "module:attribute" in this package."""
+        """`lazy` maps a command's name to "module:attribute" in `commands`."""
         super().__init__(*arguments, **options)
         self._lazy = lazy
 
@@ -19,7 +19,7 @@ class LazyGroup(click.Group):
         if cmd_name not in self._lazy:
             return super().get_command(ctx, cmd_name)
         module, attribute = self._lazy[cmd_name].split(":")
-        command: click.Command = getattr(import_module(f"gatewayd.cli.{module}"), attribute)
+        command: click.Command = getattr(import_module(f"gatewayd.cli.commands.{module}"), attribute)
         return command
 
     def resolve_command(

@@ -8,7 +8,7 @@ import click
 
 from gatewayd import __version__
 from gatewayd.cli import exit_status
-from gatewayd.cli.common import tell
+from gatewayd.cli.display.text import tell
 from gatewayd.cli.lazy import LazyGroup
 from gatewayd.errors import GatewayError
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import partial
 
 from gatewayd.client.conversation import Conversation
-from gatewayd.client.link import LineReader, Link, Target, Unreachable
+from gatewayd.client.link import LineReader, Link, Unreachable
 from gatewayd.client.options import parse_acp
 from gatewayd.client.stdio import warn, write_out
+from gatewayd.client.target import Target
 from gatewayd.errors import MAX_MESSAGE_BYTES, Disconnected, GatewayError
 
 _COMEBACK_SECONDS = 3  # for a service manager, or the network, before a request gives up on them

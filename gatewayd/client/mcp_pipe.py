@@ -3,10 +3,11 @@
 import os
 import threading
 
-from gatewayd.client.link import LineReader, Link, SocketLink, Target
+from gatewayd.client.link import LineReader, Link, SocketLink
 from gatewayd.client.options import parse_mcp
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.stdio import write_out
+from gatewayd.client.target import Target
 from gatewayd.errors import MAX_MESSAGE_BYTES
 
 

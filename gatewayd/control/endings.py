@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from gatewayd.control.contexts import Contexts
-from gatewayd.control.policy import Policy
-from gatewayd.control.runs import Runs
-from gatewayd.control.runtimes import Runtimes
-from gatewayd.control.session import Session
-from gatewayd.control.sessions import Sessions
-from gatewayd.control.subagents import Subagents
+from gatewayd.control.agents.supervisor import Runtimes
+from gatewayd.control.approvals.policy import Policy
+from gatewayd.control.runs.scheduler import Runs
+from gatewayd.control.sessions.brought import Contexts
+from gatewayd.control.sessions.registry import Sessions
+from gatewayd.control.sessions.session import Session
+from gatewayd.control.subagents.spawning import Subagents
 from gatewayd.store.records import Identity, SessionRecord
 from gatewayd.store.store import Store
 from gatewayd.tasks import Tasks, now_ms, outcome_of

@@ -4,15 +4,15 @@ from typing import Any
 
 import structlog
 
+from gatewayd.access.client import Client, ClientRole
 from gatewayd.acp.attachments import track_active_runs
 from gatewayd.acp.face import AcpFace
 from gatewayd.acp.session_store import AcpSessionStore
 from gatewayd.api import METHODS
 from gatewayd.api.mcp import answer_mcp
 from gatewayd.api.table import EXTENSION_PREFIX, prepare
-from gatewayd.control.client import Client, ClientRole
-from gatewayd.control.gateway import Gateway
 from gatewayd.errors import MethodNotFound, Refused
+from gatewayd.gateway import Gateway
 from gatewayd.rpc.channel import Channel
 from gatewayd.rpc.peer import Peer, Request, error_response
 from gatewayd.store.tokens import Token

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from gatewayd.control.gateway import Gateway
+from gatewayd.gateway import Gateway
 from gatewayd.tasks import explain
 
 _TICK_SECONDS = 0.5

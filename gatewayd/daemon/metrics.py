@@ -8,8 +8,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gatewayd.control.gateway import Gateway
 from gatewayd.daemon.housekeeping import Housekeeping
+from gatewayd.gateway import Gateway
 from gatewayd.store.records import RunStatus, SessionState
 
 

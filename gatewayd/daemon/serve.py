@@ -17,13 +17,13 @@ import uvloop
 from gatewayd import __version__
 from gatewayd.backend import Backend, BackendHost
 from gatewayd.config import Config, Settings, bad_config, load_config
-from gatewayd.control.gateway import Gateway
 from gatewayd.daemon.connections import Connections
 from gatewayd.daemon.housekeeping import Housekeeping
 from gatewayd.daemon.logs import configure_logs
 from gatewayd.daemon.process import allow_more_descriptors, fork_into_background, notify_systemd, take_lock
 from gatewayd.daemon.web import Web
 from gatewayd.errors import StartupError
+from gatewayd.gateway import Gateway
 from gatewayd.paths import Paths
 from gatewayd.rpc.unix import listen_unix
 from gatewayd.store.database import unreadable

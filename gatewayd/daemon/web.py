@@ -14,10 +14,10 @@ from websockets.http11 import Request, Response
 
 from gatewayd.config import DEFAULT_ADDRESS, Address, WebConfig
 from gatewayd.console.files import SECURITY_HEADERS, console_file
-from gatewayd.control.gateway import Gateway
 from gatewayd.daemon.connections import Connections
 from gatewayd.daemon.housekeeping import Housekeeping
 from gatewayd.errors import StartupError
+from gatewayd.gateway import Gateway
 from gatewayd.rpc.access import FailedLogins, bearer_token, host_is_ours, origin_is_ours
 from gatewayd.rpc.websocket import HANDSHAKE_SECONDS, WebSocketChannel
 from gatewayd.store.tokens import Token

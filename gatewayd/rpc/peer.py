@@ -10,9 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gatewayd.codec import Json, check_shape, decode, dig, encode
+from gatewayd.codec import check_shape, decode, encode
 from gatewayd.errors import Disconnected, GatewayError, Refused, RemoteError, RequestCancelled
 from gatewayd.rpc.channel import Channel
+from gatewayd.shapes import Json, dig
 from gatewayd.tasks import explain
 from gatewayd.unread import leading_ids
 

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from gatewayd.codec import FrozenModel, Json, Model
+from gatewayd.codec import FrozenModel, Model
 from gatewayd.config import Permissions
+from gatewayd.shapes import Json
 
 SessionMode = Literal["persistent", "oneshot"]
 SessionState = Literal["idle", "running", "error"]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gatewayd.codec import Json, decode, decode_as, encode
+from gatewayd.codec import decode, decode_as, encode
+from gatewayd.shapes import Json
 from gatewayd.store.database import Database
 from gatewayd.store.records import SessionRecord
 

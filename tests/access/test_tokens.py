@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from gatewayd.control import tokens as tokens_module
-from gatewayd.control.tokens import BROWSER_MS, LINK_MS, Tokens
+from gatewayd.access import tokens as tokens_module
+from gatewayd.access.tokens import BROWSER_MS, LINK_MS, Tokens
 from gatewayd.store.store import Store
 from tests.access.support import ACCEPTED, bearer, handshake, http_status, new_token
 from tests.subagents.methods import ALL_METHODS, spellings

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gatewayd.cli.setup import Invocation, launchd_plist, systemd_unit
+from gatewayd.cli.commands.setup import Invocation, launchd_plist, systemd_unit
 from tests.service.rig import REPOSITORY
 from tests.support.client import Client
 

@@ -5,9 +5,9 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gatewayd.cli.narrator import Narrator
-from gatewayd.cli.questions import chosen_option, question
-from gatewayd.cli.tables import tree
+from gatewayd.cli.display.narrator import Narrator
+from gatewayd.cli.display.questions import chosen_option, question
+from gatewayd.cli.display.tables import tree
 
 FIELDS = ("content", "text", "title", "status", "toolCallId", "entries", "plan", "_meta", "messageId", "rawInput")
 KINDS = ("agent_message_chunk", "user_message_chunk", "tool_call", "tool_call_update", "plan", "_gatewayd/turn_end")

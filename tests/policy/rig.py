@@ -2,8 +2,8 @@
 
 from gatewayd.backend import BackendHost
 from gatewayd.config import Settings, load_config
-from gatewayd.control.gateway import Gateway
 from gatewayd.daemon.connections import Connections
+from gatewayd.gateway import Gateway
 from gatewayd.paths import Paths
 from gatewayd.rpc.unix import listen_unix
 from gatewayd.store.store import Store

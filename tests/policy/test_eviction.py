@@ -2,7 +2,7 @@
 
 import psutil
 
-from gatewayd.control.runtime_cache import RuntimeCache
+from gatewayd.control.agents.runtime_cache import RuntimeCache
 from tests.policy.rig import CANNOT_RESUME, HOUR, MINUTE, after_the_turn, said, used, working
 from tests.processes.leases import the_lease
 from tests.support.waiting import is_running, until

@@ -2,8 +2,8 @@
 
 import pytest
 
+from gatewayd.access.client import SessionChoice as Choice
 from gatewayd.acp.keys import resolve_session_key
-from gatewayd.control.client import SessionChoice as Choice
 from gatewayd.errors import GatewayError
 from tests.support.client import refusal
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gatewayd.control.keyed_queue import KeyedAsyncQueue
+from gatewayd.control.agents.keyed_queue import KeyedAsyncQueue
 from tests.policy.rig import used, working
 
 

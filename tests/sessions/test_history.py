@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 
 from gatewayd.acp.replay import history
-from gatewayd.control.entries import TURN_END, prompt_entries, text_block, update_entry
-from gatewayd.control.feed import Feed
-from gatewayd.control.transcript import Page
+from gatewayd.control.transcript.entries import TURN_END, prompt_entries, text_block, update_entry
+from gatewayd.control.transcript.feed import Feed
+from gatewayd.control.transcript.pages import Page
 from gatewayd.store.store import Store
 from tests.sessions.rig import MIB, counted, open_session
 

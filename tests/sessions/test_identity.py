@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gatewayd.control.identity import merge_identity
+from gatewayd.control.agents.identity import merge_identity
 from gatewayd.store.records import Identity
 
 IDS = ("acpx_record_id", "acpx_session_id", "agent_session_id")

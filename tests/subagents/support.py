@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from gatewayd.control.sessions import Sessions
+from gatewayd.control.sessions.registry import Sessions
 from gatewayd.store.store import Store
 from tests.support.client import RpcError
 from tests.support.waiting import until

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gatewayd.access.visibility import Requester, can_see_session_row
 from gatewayd.config import A2aPolicy
-from gatewayd.control.visibility import Requester, can_see_session_row
 from gatewayd.store.records import AcpSessionOwner
 from tests.subagents.support import HOLD, ROOMY, reason, reconfigure, response_to, settled, spawn, stored_sessions
 

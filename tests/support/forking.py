@@ -14,7 +14,7 @@ _CONTEXT.set_forkserver_preload(
         __name__,
         "gatewayd.__main__",
         "gatewayd.cli.main",
-        "gatewayd.cli.serve",
+        "gatewayd.cli.commands.serve",
         "gatewayd.daemon.serve",
         "gatewayd_acpx.backend",
     ]

@@ -1,0 +1,1 @@
+"""Who is on a connection, and which sessions they may see."""

@@ -1,0 +1,82 @@
+"""Shell completion. It asks a daemon that is running, and never starts one."""
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gatewayd.cli.common import connect, gateway_options
+from gatewayd.cli.display.text import one_line
+from gatewayd.client.target import Target
+from gatewayd.errors import GatewayError
+from gatewayd.shapes import Json
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# bash inserts a completion unquoted, and agents choose labels. It also splits words at a colon.
+_PLAIN_WORD = re.compile(r"\w[\w.+/-]*")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@gateway_options
+def completion(_: Target, shell: str) -> None:
+    """Print the completion script for a shell.
+
+    \b
+    bash, in ~/.bashrc:  eval "$(gatewayd completion bash)"
+    zsh, in ~/.zshrc:    eval "$(gatewayd completion zsh)"
+    fish:                gatewayd completion fish > ~/.config/fish/completions/gatewayd.fish
+    """
+    from click.shell_completion import shell_complete
+
+    root = click.get_current_context().find_root()
+    shell_complete(root.command, {}, "gatewayd", "_GATEWAYD_COMPLETE", f"{shell}_source")
+
+
+def complete_session(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+    def name(row: Json) -> str | None:
+        names = (row["label"], row["key"], row["sessionId"])
+        return next((name for name in names if name and _is_offered(name, incomplete)), None)
+
+    rows = _ask(ctx, "sessions.list", "sessions", limit=1000)
+    return _items(((name(row), row["title"]) for row in rows), incomplete)
+
+
+def complete_agent(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+    return _items(((each["id"], None) for each in _ask(ctx, "agents.list", "agents") if each["available"]), incomplete)
+
+
+def complete_approval(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+    pending = _ask(ctx, "approvals.list", "approvals")
+    return _items(((each["approvalId"], each["toolCall"].get("title")) for each in pending), incomplete)
+
+
+def complete_token(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+    return _items(((each["name"], each["role"]) for each in _ask(ctx, "tokens.list", "tokens")), incomplete)
+
+
+def _ask(ctx: click.Context, method: str, member: str, **params: Any) -> list[Json]:
+    given = (ctx.params.get(name) for name in ("state_dir", "config", "url", "token_file"))
+    try:
+        return list(connect(Target(*given), start=False).call(method, **params)[member])
+    except GatewayError:
+        return []
+
+
+def _is_offered(name: str, incomplete: str) -> bool:
+    """A shell that passes on a typed colon does not split words there."""
+    word = name.replace(":", "") if ":" in incomplete else name
+    return name.startswith(incomplete) and bool(_PLAIN_WORD.fullmatch(word))
+
+
+def _items(described: Iterable[tuple[str | None, object]], incomplete: str) -> list["CompletionItem"]:
+    from click.shell_completion import CompletionItem
+
+    return [
+        CompletionItem(name, help=one_line(about) if about else None)
+        for name, about in described
+        if name and _is_offered(name, incomplete)
+    ]

@@ -1,0 +1,108 @@
+"""`gatewayd doctor`."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from gatewayd import __version__
+from gatewayd.cli.common import connect, gateway_options, json_option
+from gatewayd.cli.display.text import print_json, printable
+from gatewayd.client.rpc import RpcClient
+from gatewayd.client.target import Target
+from gatewayd.errors import GatewayError
+
+_Check = dict[str, Any]
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+_STATUS_WIDTH, _NAME_WIDTH = 8, 16
+
+
+@click.command()
+@click.option("--agent", "agents", metavar="ID", multiple=True, help="Start only this agent. May be repeated.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 3600, min_open=True),
+    default=30,
+    metavar="SECONDS",
+    show_default=True,
+    help="How long each agent may take to open a session.",
+)
+@json_option
+@gateway_options
+def doctor(target: Target, agents: tuple[str, ...], timeout: float, as_json: bool) -> None:
+    """Start each agent, check the installation, and say what is wrong.
+
+    The exit status is 1 if a check failed. Warnings do not count.
+    """
+    checks = []
+    for check in _checks(target, agents, timeout):
+        checks.append(check)
+        if not as_json:
+            _show(check)
+    failed = sum(check["status"] == "failed" for check in checks)
+    if as_json:
+        print_json({"ok": not failed, "checks": checks})
+    else:
+        click.echo(f"\n{failed} of {len(checks)} checks failed." if failed else "\nNo check failed.")
+    sys.exit(1 if failed else 0)
+
+
+def _checks(target: Target, agents: tuple[str, ...], timeout: float) -> Iterator[_Check]:
+    try:
+        client = connect(target)
+        status = client.call("gateway.status")
+    except GatewayError as error:
+        yield _failure("daemon", error)
+        if not target.url:
+            yield from _checks_without_daemon(target)
+        return
+    yield _check_daemon(target, status)
+    try:
+        yield from client.call("gateway.check")["checks"]
+        agents = agents or _agents_in_use(client)
+    except GatewayError as error:
+        yield _failure("daemon", error)
+        return
+    for agent_id in agents:
+        try:
+            yield client.call("agents.check", agentId=agent_id, timeoutSeconds=timeout)
+        except GatewayError as error:
+            yield _failure(f"agent {agent_id}", error)
+
+
+def _agents_in_use(client: RpcClient) -> tuple[str, ...]:
+    return tuple(each["id"] for each in client.call("agents.list")["agents"] if each["configured"] or each["default"])
+
+
+def _checks_without_daemon(target: Target) -> list[_Check]:
+    from msgspec import to_builtins
+
+    from gatewayd.control.diagnosis import check_files
+
+    return [to_builtins(check) for check in check_files(target.paths, None)]
+
+
+def _check_daemon(target: Target, status: dict[str, Any]) -> _Check:
+    running, advice = f"version {status['version']}, pid {status['pid']}", "`gatewayd stop --drain` ends it."
+    if status["version"] != __version__:
+        return _check("daemon", "warning", f"{running}, but this command is {__version__}. {advice}", "other_version")
+    if not target.url and target.paths.chosen_config not in (None, status["config"]):
+        message = f"{running}, but it was started with the config {status['config']}. {advice}"
+        return _check("daemon", "warning", message, "other_config")
+    return _check("daemon", "ok", running, None)
+
+
+def _failure(name: str, error: GatewayError) -> _Check:
+    return _check(name, "failed", error.message, error.reason)
+
+
+def _check(name: str, status: str, message: str, reason: str | None) -> _Check:
+    return {"name": name, "status": status, "message": message, "reason": reason}
+
+
+def _show(check: _Check) -> None:
+    status = click.style(printable(check["status"]).ljust(_STATUS_WIDTH), fg=_COLOURS.get(check["status"]))
+    message = printable(check["message"]).replace("\n", "\n" + " " * (_STATUS_WIDTH + _NAME_WIDTH + 2))
+    click.echo(f"{status} {printable(check['name']):<{_NAME_WIDTH}} {message}")

@@ -1,0 +1,150 @@
+"""`gatewayd sessions …`: the group, and the commands that only read."""
+
+import os
+from typing import Any
+
+import click
+
+from gatewayd.cli.commands.completion import complete_agent, complete_session
+from gatewayd.cli.common import connect, gateway_options, json_option, resolve
+from gatewayd.cli.display.tables import duration, on_terminal, print_fields, print_table, short_path, size, tree, when
+from gatewayd.cli.display.text import counted, print_json, tell
+from gatewayd.cli.lazy import LazyGroup
+from gatewayd.client.rpc import RpcClient
+from gatewayd.client.target import Target
+from gatewayd.shapes import Json
+
+_LARGEST_PAGE = 1000
+_OTHER_COMMANDS = {
+    "history": "history:history",
+    **{name: f"control:{name}" for name in ("send", "wait", "cancel", "patch", "close", "kill", "reset", "delete")},
+    "export": "transfer:export_sessions",
+    "import": "transfer:import_sessions",
+}
+
+
+@click.group(cls=LazyGroup, lazy=_OTHER_COMMANDS)
+def sessions() -> None:
+    """List, read, steer and end sessions.
+
+    A SESSION is a key, a label or an id. Except for kill and delete, the start of just one of those will do.
+    """
+
+
+@sessions.command("list")
+@click.option("--search", metavar="TEXT", help="Only those with this in their key, label or title.")
+@click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Only this agent's.")
+@click.option("--state", type=click.Choice(["idle", "running", "error"]), help="Only those in this state.")
+@click.option("--cwd", metavar="DIR", type=click.Path(), help="Only those that work in this directory.")
+@click.option("--spawned-by", metavar="SESSION", shell_complete=complete_session, help="Only its sub-agents.")
+@click.option("-n", "--limit", metavar="N", type=click.IntRange(1), default=100, show_default=True, help="At most N.")
+@click.option("--all", "everything", is_flag=True, help="No limit.")
+@gateway_options
+@json_option
+def list_sessions(
+    target: Target,
+    search: str | None,
+    agent: str | None,
+    state: str | None,
+    cwd: str | None,
+    spawned_by: str | None,
+    limit: int,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    """List sessions as a tree, newest activity first."""
+    client = connect(target)
+    filters = {"search": search, "agentId": agent, "state": state, "cwd": cwd and os.path.abspath(cwd)}
+    filters["spawnedBy"] = spawned_by and resolve(client, spawned_by)
+    result = _pages(client, filters, None if everything else limit)
+    if as_json:
+        return print_json(result)
+    rows = _tree_rows(client, result["sessions"]) if on_terminal() else map(_plain_row, result["sessions"])
+    nothing = "No session matches." if any(filters.values()) else "No sessions yet. `gatewayd prompt TEXT` starts one."
+    print_table(("SESSION", "AGENT", "STATE", "ACTIVE", "TITLE"), rows, nothing)
+    if "nextCursor" in result:
+        tell(f"There are more than these {limit}; --all lists every one.")
+    return None
+
+
+def _pages(client: RpcClient, filters: dict[str, str | None], limit: int | None) -> Json:
+    rows: list[Json] = []
+    page: Json = {}
+    while True:
+        wanted = min(limit - len(rows), _LARGEST_PAGE) if limit else _LARGEST_PAGE
+        page = client.call("sessions.list", limit=wanted, cursor=page.get("nextCursor"), **filters)
+        rows += page["sessions"]
+        if "nextCursor" not in page or len(rows) == limit:
+            return {**page, "sessions": rows}
+
+
+def _plain_row(row: Json) -> tuple[object, ...]:
+    usual = (row["key"], row["agentId"], row["state"], when(row["lastActivityAt"]), row["title"])
+    return *usual, row["label"], row["cwd"], row["parentSessionKey"]
+
+
+def _tree_rows(client: RpcClient, listed: list[Json]) -> list[tuple[object, ...]]:
+    waiting = {approval["key"] for approval in client.call("approvals.list")["approvals"]}
+    rows = {row["key"]: row for row in listed}
+
+    def cells(key: str, guide: str) -> tuple[object, ...]:
+        row = rows[key]
+        name = row["label"] or min(key, row["sessionId"], key=len)  # each is a whole name, as kill and delete want
+        state = "waiting" if key in waiting else row["state"]
+        return guide + name, row["agentId"], state, when(row["lastActivityAt"]), row["title"]
+
+    return [cells(key, guide) for key, guide in tree({key: row["parentSessionKey"] for key, row in rows.items()})]
+
+
+@sessions.command()
+@click.argument("session", shell_complete=complete_session)
+@gateway_options
+@json_option
+def show(target: Target, session: str, as_json: bool) -> None:
+    """Show one session, with its processes, queue and usage."""
+    client = connect(target)
+    row = client.call("sessions.status", key=resolve(client, session))
+    if as_json:
+        return print_json(row)
+    options = row["runtimeOptions"]
+    return print_fields(
+        {
+            "Key": row["key"],
+            "Id": row["sessionId"],
+            "Label": row["label"],
+            "Title": row["title"],
+            "Agent": row["agentId"] + (" (oneshot)" if row["mode"] == "oneshot" else ""),
+            "Directory": short_path(row["cwd"]),
+            "State": row["state"] + (" (its last run was killed)" if row["abortedLastRun"] else ""),
+            "Run": row["activeRunId"] and f"{row['activeRunId']}, silent for {duration(row['silentMs'] or 0)}",
+            "Queued": row["queued"] or None,
+            "Approvals": f"{row['pendingApprovals']} waiting" if row["pendingApprovals"] else None,
+            "Last error": row["lastError"],
+            "Processes": _runtime(row["runtime"]),
+            "Permissions": row["permissions"],
+            "Mode": options.get("modeId"),
+            "Options": _pairs(options.get("config")),
+            "Usage": _pairs(row["usage"]),
+            "Parent": row["parentSessionKey"],
+            "Created": when(row["createdAt"]),
+            "Active": when(row["lastActivityAt"]),
+        }
+    )
+
+
+def _runtime(runtime: Json | None) -> str:
+    if runtime is None:
+        return "none; the next prompt wakes the agent"
+    tree_size = f"{counted(runtime['processes'], 'process')}, {size(runtime['rssBytes'])}"
+    return f"agent pid {runtime['pid']}, {tree_size}{'' if on_terminal() else ' bytes'}, lease {runtime['leaseId']}"
+
+
+def _pairs(values: dict[str, Any] | None) -> str | None:
+    shown = {name: value for name, value in (values or {}).items() if name not in ("sessionUpdate", "_meta")}
+    return (
+        ", ".join(
+            f"{name} {' '.join(map(str, value.values())) if isinstance(value, dict) else value}"
+            for name, value in shown.items()
+        )
+        or None
+    )

@@ -1,0 +1,60 @@
+"""An approval as a question to a person, and what a typed answer means. No I/O."""
+
+import json
+import textwrap
+
+from gatewayd.cli.display.narrator import block_text
+from gatewayd.cli.display.text import one_line
+from gatewayd.shapes import Json, dig, objects
+
+_KIND_OF_WORD = {"y": "allow_once", "yes": "allow_once", "n": "reject_once", "no": "reject_once"}
+
+
+def option_of_kind(approval: Json, kind: str) -> Json | None:
+    return next((option for option in approval["options"] if option.get("kind") == kind), None)
+
+
+def chosen_option(approval: Json, typed: str) -> Json | None:
+    """`y` is only ever "once": what the agent will remember has to be chosen by its number."""
+    word = typed.strip().lower()
+    if word in _KIND_OF_WORD:
+        return option_of_kind(approval, _KIND_OF_WORD[word])
+    return {str(number): option for number, option in enumerate(approval["options"], 1)}.get(word)
+
+
+def option_name(option: Json) -> str:
+    return one_line(option.get("name") or option.get("optionId"))
+
+
+def choices(approval: Json) -> str:
+    letters = {id(option_of_kind(approval, _KIND_OF_WORD[letter])): f"/{letter}" for letter in "yn"}
+    return "  ".join(
+        f"[{number}{letters.get(id(option), '')}] {option_name(option)}"
+        for number, option in enumerate(approval["options"], 1)
+    )
+
+
+def title_of(call: Json) -> str:
+    return str(call.get("title") or call.get("toolCallId"))
+
+
+def question(call: Json, asker: str) -> str:
+    """All that the agent says it will do: a title is its own summary, and may leave things out."""
+    title, arguments = title_of(call), call.get("rawInput")
+    details = [_content_text(item) for item in objects(call.get("content"))]
+    shows_diff = any(item.get("type") == "diff" for item in objects(call.get("content")))
+    if isinstance(command := dig(arguments, "command"), str):
+        details.insert(0, f"$ {command}" if command != title else "")
+    elif arguments and not shows_diff:
+        details.insert(0, json.dumps(arguments, ensure_ascii=False))
+    body = "\n".join(filter(None, [title, *details]))
+    return f"? {asker} asks permission:\n{textwrap.indent(body, '    ')}"
+
+
+def _content_text(item: Json) -> str:
+    if item.get("type") != "diff":
+        return block_text(item.get("content", item))
+    import difflib
+
+    old, new = (str(item.get(side) or "").splitlines() for side in ("oldText", "newText"))
+    return "\n".join([str(item.get("path")), *list(difflib.unified_diff(old, new, lineterm=""))[2:]])

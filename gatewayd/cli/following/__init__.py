@@ -1,0 +1,1 @@
+"""Following a session live, for `prompt` and `attach`."""

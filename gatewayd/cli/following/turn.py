@@ -1,0 +1,163 @@
+"""One run as `gatewayd prompt` shows it: the answer on stdout, and the rest, with its approvals, on stderr."""
+
+import os
+import select
+import sys
+import termios
+import threading
+from functools import partial
+
+import click
+
+from gatewayd.cli import exit_status
+from gatewayd.cli.common import command_line
+from gatewayd.cli.display.narrator import TURN_END, Narrator, ending_remark, styled
+from gatewayd.cli.display.questions import choices, chosen_option, question
+from gatewayd.cli.display.text import tell
+from gatewayd.cli.following.watch import Watch
+from gatewayd.client.target import Target
+from gatewayd.errors import Disconnected
+from gatewayd.shapes import Json, dig
+
+_KEYBOARD_POLL_SECONDS = 0.1
+
+
+class FollowedTurn:
+    def __init__(self, watch: Watch, target: Target, *, as_json: bool) -> None:
+        self._watch = watch
+        self._target = target
+        self._as_json = as_json
+        self._narrator = Narrator()
+        self._run_id = ""
+        self._is_speaking = False  # between our prompt and our turn's end; the rest is other runs'
+        self._outcome: Json = {}
+        self._interrupted = False
+        self._offered: set[str] = set()
+        self._asking: Json | None = None
+
+    def follow(self, sent: Json) -> Json:
+        """Returns how the run ended."""
+        self._run_id = sent["runId"]
+        if sent["status"] == "queued":
+            self._narrator.notice("Another turn is running in this session; this one is queued.")
+        self._watch.when_run_ends(self._run_id, self._ended, lambda _: self.on_deleted())
+        try:
+            self._watch.run(self)
+        except Disconnected as error:
+            self._end_as("interrupted", f"{error.message} {self._how_to_attach('To see what was kept')}")
+        if self._asking and self._asking["key"] != self._watch.key:
+            self._narrator.notice(f"The sub-agent's request is still waiting. {self._how_to_attach('To answer')}")
+        if self._outcome["status"] == "failed":
+            self._narrator.notice(f"If the agent does not start, `{command_line(self._target, 'doctor')}` says why.")
+        self._asking = None
+        self.show()
+        return self._outcome
+
+    def interrupt(self) -> None:
+        """The handler of SIGINT. The second one must work even when the daemon or stdout is stuck."""
+        if self._interrupted:
+            os.write(2, f"\n[gatewayd] Detached. {self._how_to_attach('To come back')}\n".encode(errors="replace"))
+            os._exit(exit_status.CANCELLED)
+        self._interrupted = True
+        self._watch.soon(self._cancel)
+
+    def on_update(self, update: Json) -> None:
+        kind = update.get("sessionUpdate")
+        if kind == "user_message_chunk":
+            self._is_speaking |= update.get("messageId") == self._run_id
+        elif self._is_speaking:
+            self._narrator.update(update)
+            if kind == TURN_END and update.get("runId") == self._run_id:
+                self._is_speaking, self._outcome = False, update
+                if not self._as_json:  # which needs the text that `sessions.wait` gives
+                    self._watch.finish()
+
+    def on_approvals(self, approvals: list[Json]) -> None:
+        """Also while queued, since this run waits for them too."""
+        if self._asking and self._asking not in approvals:
+            self._asking = None
+            if not self._interrupted:
+                self._narrator.notice("That was answered elsewhere.")
+        for approval in approvals:
+            if self._asking is None and approval["approvalId"] not in self._offered:
+                self._offer(approval)
+
+    def on_deleted(self) -> None:
+        self._end_as("killed", "The session was deleted.")
+
+    def show(self) -> None:
+        for voice, text in self._narrator.take():
+            if voice != "answer":
+                click.echo(styled(voice, text), nl=False, err=True)
+            elif not self._as_json:
+                sys.stdout.write(text)
+                sys.stdout.flush()
+
+    def _ended(self, outcome: Json) -> None:
+        if not self._outcome:  # the journal has no end for it
+            why = dig(outcome, "error", "message") or ending_remark(outcome)
+            self._narrator.notice(why or f"The run ended as {outcome['status']}.")
+        self._outcome = outcome
+        self._watch.finish()
+
+    def _end_as(self, status: str, why: str) -> None:
+        self._narrator.notice(why)
+        self._outcome = {"runId": self._run_id, "key": self._watch.key, "status": status, "text": ""}
+        self._watch.finish()
+
+    def _cancel(self) -> None:
+        self._watch.post("sessions.cancel", None, lambda error: tell(error.message), runId=self._run_id)
+        self._narrator.notice("Cancelling. Ctrl-C again detaches.")
+
+    def _how_to_attach(self, purpose: str) -> str:
+        return f"{purpose}: {command_line(self._target, 'attach', self._watch.key)}"
+
+    def _offer(self, approval: Json) -> None:
+        self._offered.add(approval["approvalId"])
+        asker = "The agent" if self._is_speaking else "The turn ahead of this one"
+        asker = asker if approval["key"] == self._watch.key else f"Sub-agent {approval['key']}"
+        self._narrator.say("question", question(self._narrator.known_tool_call(approval["toolCall"]), asker))
+        if _has_keyboard():
+            self._ask(approval)
+            return
+        allow, deny = (
+            command_line(self._target, "approvals", verb, approval["approvalId"]) for verb in ("allow", "deny")
+        )
+        self._narrator.notice(
+            f"Waiting for one of these. To answer in advance, use --permissions.\n  {allow}\n  {deny}"
+        )
+
+    def _ask(self, approval: Json) -> None:
+        termios.tcflush(0, termios.TCIFLUSH)  # what was typed before the question does not answer it
+        self._asking = approval
+        self._narrator.say("question", f"  {choices(approval)}")
+        threading.Thread(target=self._read_answer, args=(approval,), daemon=True).start()
+
+    def _read_answer(self, approval: Json) -> None:
+        """Only while the question is open: anything typed later is for the shell."""
+        while self._asking is approval:
+            if select.select([0], [], [], _KEYBOARD_POLL_SECONDS)[0] and self._asking is approval:
+                self._watch.soon(partial(self._answer, approval, os.read(0, 1024).decode(errors="replace")))
+                return
+
+    def _answer(self, approval: Json, typed: str) -> None:
+        if self._asking is not approval:
+            return
+        if option := chosen_option(approval, typed):
+            self._asking = None
+            params = {"approvalId": approval["approvalId"], "optionId": option.get("optionId")}
+            self._watch.post("approvals.resolve", None, lambda error: self._narrator.notice(error.message), **params)
+        elif typed:
+            self._ask(approval)
+        else:  # the end of input is not an answer
+            self._narrator.notice(f"Still waiting. {self._how_to_attach('To answer')}")
+
+
+def _has_keyboard() -> bool:
+    """A background job that read the terminal would be stopped."""
+    if not (os.isatty(0) and os.isatty(2)):
+        return False
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:  # not our controlling terminal, so there is no job control
+        return True

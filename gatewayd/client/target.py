@@ -1,0 +1,93 @@
+"""Which gateway a client means, how to reach it, and how a local one gets started."""
+
+import fcntl
+import os
+import sys
+import time
+
+from gatewayd.client.link import Link, SocketLink, Unreachable
+from gatewayd.errors import GatewayError
+from gatewayd.paths import Paths, open_private
+
+ALREADY_RUNNING_STATUS = 3
+
+_START_SECONDS = 30
+# All that a daemon takes from the client that happens to start it.
+_DAEMON_ENVIRONMENT = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "LC_ALL", "XDG_CONFIG_HOME")
+
+
+class Target:
+    def __init__(self, state_dir: str | None, config: str | None, url: str | None, token_file: str | None) -> None:
+        self.paths = Paths(state_dir, config)
+        self.url = url or os.environ.get("GATEWAYD_URL") or None
+        self.token_file = token_file
+
+    def connect(self, *, start: bool = False) -> Link:
+        if self.url:
+            from gatewayd.client.remote import WebSocketLink
+
+            return WebSocketLink(self.url, self._token())
+        try:
+            return SocketLink(self.paths)
+        except Unreachable:
+            if not start:
+                raise
+        return self._start_daemon()
+
+    def introduction(self) -> dict[str, object]:
+        """For `gateway.hello`: agents are found and run as if this process had started them."""
+        if self.url:
+            return {}
+        try:
+            return {"env": dict(os.environ), "cwd": os.getcwd()}
+        except FileNotFoundError:
+            return {"env": dict(os.environ)}
+
+    def _token(self) -> str:
+        if self.token_file is None and (token := os.environ.get("GATEWAYD_TOKEN", "").strip()):
+            return token
+        if self.token_file is None:
+            raise GatewayError("no_token", "A remote gateway needs a token: give --token-file, or set GATEWAYD_TOKEN.")
+        try:
+            with open(os.path.expanduser(self.token_file), encoding="utf-8-sig") as file:
+                return file.read().strip()
+        except (OSError, UnicodeError) as error:
+            raise GatewayError("no_token", f"The token file cannot be read: {error}") from None
+
+    def _start_daemon(self) -> Link:
+        """Under a lock, and looking again first: of many clients that start at once, one starts the daemon."""
+        try:
+            self.paths.create_state_dir()
+            with open(self.paths.start_lock, "rb", opener=open_private) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                deadline = time.monotonic() + _START_SECONDS
+                while True:
+                    try:
+                        return SocketLink(self.paths)
+                    except Unreachable:
+                        if time.monotonic() > deadline:
+                            raise
+                    self._run_daemon()
+        except OSError as error:
+            raise GatewayError("start_failed", f"gatewayd could not be started: {error}") from None
+
+    def _run_daemon(self) -> None:
+        import subprocess
+
+        paths = self.paths
+        command = [sys.executable, "-P", "-m", "gatewayd", "serve", "--background", "--state-dir", paths.state_dir]
+        started = subprocess.run(
+            command + (["--config", paths.chosen_config] if paths.chosen_config else []),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            cwd="/",
+            env={name: os.environ[name] for name in _DAEMON_ENVIRONMENT if name in os.environ},
+            start_new_session=True,
+            check=False,
+        )
+        if started.returncode == ALREADY_RUNNING_STATUS:  # one is still starting, or still stopping
+            time.sleep(0.1)
+        elif started.returncode:
+            why = started.stderr.decode(errors="replace").strip().removeprefix("gatewayd: ")
+            raise GatewayError("start_failed", f"The daemon could not start: {why}")

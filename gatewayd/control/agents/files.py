@@ -1,0 +1,61 @@
+"""ACP's `fs/*` served from the disk, for when no editor is there to serve it."""
+
+import io
+import os
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from gatewayd.access.client import READ_FILE
+from gatewayd.codec import Model, parse_params
+from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, InvalidParams, NotFound, Refused
+from gatewayd.names import is_within
+from gatewayd.shapes import Json
+
+_MAX_FILE_BYTES = MAX_MESSAGE_BYTES // 2
+_Count = Annotated[int, Meta(ge=0, lt=2**32)]
+
+
+class _Params(Model):
+    path: str
+    content: str | None = None
+    line: _Count | None = None
+    limit: _Count | None = None
+
+
+def serve_from_disk(method: str, params: object, directories: tuple[str, ...]) -> Json:
+    """Blocks, so run it in a thread."""
+    request = parse_params(params, _Params)
+    if not os.path.isabs(request.path) or "\0" in request.path:
+        raise InvalidParams("relative_path", f"`path` must be absolute, not {request.path!r}.")
+    path = Path(os.path.realpath(request.path))
+    if not is_within(str(path), directories):
+        message = f"{request.path} is outside the session's directories, and no editor is attached to reach it."
+        raise Refused("outside_session", message)
+    try:
+        if path.exists() and not path.is_file():  # opening a FIFO would wait for ever
+            raise InvalidParams("not_a_file", f"{request.path} is not a regular file.")
+        return _read(path, request) if method == READ_FILE else _write(path, request)
+    except FileNotFoundError:
+        raise NotFound("file_not_found", f"{request.path} does not exist.") from None
+    except (OSError, UnicodeError) as error:
+        raise GatewayError("file_failed", f"{request.path}: {error}") from None
+
+
+def _read(path: Path, request: _Params) -> Json:
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise Refused("file_too_large", f"{request.path} is larger than {_MAX_FILE_BYTES >> 20} MiB.")
+    start = max((request.line or 1) - 1, 0)
+    lines = islice(io.BytesIO(path.read_bytes()), start, None if request.limit is None else start + request.limit)
+    return {"content": b"".join(lines).decode()}
+
+
+def _write(path: Path, request: _Params) -> Json:
+    if request.content is None:
+        raise InvalidParams("invalid_params", "A write needs `content`.")
+    data = request.content.encode()  # before the file is emptied, as this can fail
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return {}

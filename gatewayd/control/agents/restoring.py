@@ -1,0 +1,95 @@
+"""Opens a session in a fresh agent process: restored where the agent can, and never silently blank."""
+
+import sys
+from contextlib import suppress
+
+import anyio
+
+from gatewayd.backend import Backend, CannotRestore, OpenedSession
+from gatewayd.config import Settings
+from gatewayd.control.agents.identity import merge_identity, resume_session_id
+from gatewayd.control.agents.live_agent import Awake
+from gatewayd.control.agents.logins import Logins
+from gatewayd.control.agents.options import Options
+from gatewayd.control.sessions.brought import Context
+from gatewayd.control.sessions.registry import Sessions
+from gatewayd.errors import GatewayError
+from gatewayd.shapes import Json, objects
+from gatewayd.store.records import Identity, SessionRecord
+
+TOOLS_SERVER = "gatewayd"
+
+
+class Waking:
+    def __init__(
+        self, backend: Backend, sessions: Sessions, options: Options, logins: Logins, settings: Settings, state_dir: str
+    ) -> None:
+        self._backend = backend
+        self._sessions = sessions
+        self._options = options
+        self._logins = logins
+        self._settings = settings
+        # The state directory is an argument because Codex starts MCP servers without the environment.
+        arguments = ["-P", "-m", "gatewayd", "mcp", "--state-dir", state_dir]
+        self._tools = {"name": TOOLS_SERVER, "command": sys.executable, "args": arguments, "env": []}
+
+    async def open(self, awake: Awake, context: Context) -> Json:
+        """Return the agent's response."""
+        timeout = self._settings.current.runtime.start_timeout
+        with anyio.move_on_after(timeout):
+            opened = await self._restore_or_begin(awake, context)
+            self._options.note_opened(awake.session, opened.response)
+            # The process stays up so that the user can choose again. A turn retries, and is refused if that fails.
+            with suppress(GatewayError):
+                await self._options.apply(awake)
+            return opened.response
+        raise GatewayError("start_timeout", f"The agent did not open the session within {timeout:g} s.")
+
+    async def _restore_or_begin(self, awake: Awake, context: Context) -> OpenedSession:
+        session, record = awake.session, awake.session.record
+        params = self._params(record, context)
+
+        async def ensure(resume_id: str | None) -> OpenedSession:
+            return await self._logins.attempt(
+                awake,
+                context.login,
+                lambda: self._backend.ensure_session(awake.runtime, session.key, params, resume_id),
+            )
+
+        opened, why = None, "The agent has no record of this session."
+        if resume_id := resume_session_id(record.acp.identity):
+            try:
+                opened = await ensure(resume_id)
+            except CannotRestore as error:
+                if record.must_resume:
+                    raise
+                why = error.message.rstrip(".") + "."
+        if opened is None:
+            opened = await ensure(None)
+            if record.context_from is not None:
+                text = f"{why} It has started afresh, and gets the end of this conversation with the next prompt."
+                session.feed.notice("context_lost", text)
+                record.needs_recap = True
+            record.acp.identity = Identity()
+        seen = Identity(
+            state="resolved",
+            acpx_record_id=opened.record_id,
+            acpx_session_id=opened.session_id,
+            agent_session_id=opened.agent_session_id,
+        )
+        record.acp.identity = merge_identity(record.acp.identity, seen)
+        if record.must_resume:  # from now on, losing it is worth a notice
+            record.must_resume, record.context_from = False, session.feed.head
+        self._sessions.save(session)
+        return opened
+
+    def _params(self, record: SessionRecord, context: Context) -> Json:
+        servers = [each for each in objects(context.open_params.get("mcpServers")) if each.get("name") != TOOLS_SERVER]
+        if self._settings.current.tools.enabled:
+            servers.append(self._tools)
+        params = {**context.open_params, "cwd": record.cwd, "mcpServers": servers}
+        if record.additional_directories:
+            params["additionalDirectories"] = record.additional_directories
+        if record.system_prompt is not None:
+            params["systemPrompt"] = record.system_prompt
+        return params

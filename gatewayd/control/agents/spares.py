@@ -1,0 +1,141 @@
+"""One started and initialised process for each agent, so that the next session does not wait for one."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gatewayd.backend import Launch, Runtime, RuntimeEvents
+from gatewayd.control.agents.catalogue import Agents
+from gatewayd.control.agents.processes import Pool
+from gatewayd.errors import GatewayError, MethodNotFound
+from gatewayd.tasks import Clock, Tasks, outcome_of
+
+SPARE_SECONDS = 600
+
+_SHELL_NOISE = ("_", "SHLVL", "OLDPWD")
+
+
+def _comparable(launch: Launch) -> Launch:
+    return replace(launch, env={name: value for name, value in launch.env.items() if name not in _SHELL_NOISE})
+
+
+class Unclaimed:
+    """The events of a process that has no session, and so no rights."""
+
+    def __init__(self, on_exit: Callable[[], object]) -> None:
+        self.notifications: deque[tuple[str, Any]] = deque(maxlen=8)
+        self._on_exit = on_exit
+
+    def updates(self, entries: list[bytes]) -> None:
+        pass
+
+    def notification(self, method: str, params: Any) -> None:
+        self.notifications.append((method, params))
+
+    async def request(self, method: str, params: Any) -> Any:
+        raise MethodNotFound(method)
+
+    def exited(self, error: GatewayError) -> None:
+        self._on_exit()
+
+
+def hand_over(runtime: Runtime, events: RuntimeEvents) -> None:
+    earlier, runtime.events = runtime.events, events
+    while isinstance(earlier, Unclaimed) and earlier.notifications:
+        events.notification(*earlier.notifications.popleft())
+
+
+@dataclass(eq=False)
+class _Spare:
+    launch: Launch
+    starting: asyncio.Future[Runtime]
+    expires_at: float
+
+
+class Spares:
+    def __init__(self, pool: Pool, agents: Agents, tasks: Tasks, clock: Clock) -> None:
+        self._pool = pool
+        self._agents = agents
+        self._tasks = tasks
+        self._clock = clock
+        self._by_agent: dict[str, _Spare] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_agent)
+
+    async def obtain(self, launch: Launch, session_key: str | None) -> Runtime:
+        """The spare if it was launched the same way, else a new process. The caller now has to close it."""
+        spare = self._matching(launch)
+        if spare is None:
+            return await self._pool.start(launch, session_key, Unclaimed(lambda: None))
+        del self._by_agent[launch.agent_id]
+        try:
+            return await outcome_of(spare.starting)
+        except asyncio.CancelledError:
+            self._discard(spare, "start-cancelled")
+            await asyncio.wait([spare.starting])
+            raise
+
+    def give_back(self, launch: Launch, runtime: Runtime) -> None:
+        """A process from `obtain` in which no session was opened."""
+        if runtime.failure or not self._agents.config(launch.agent_id).warm or self._matching(launch):
+            self._pool.close_soon(runtime, "not-needed")
+        else:
+            hand_over(runtime, Unclaimed(self._drop_failed))
+            started: asyncio.Future[Runtime] = asyncio.Future()
+            started.set_result(runtime)
+            self._keep(launch, started)
+
+    def prepare(self, launch: Launch) -> None:
+        if spare := self._matching(launch):
+            spare.expires_at = self._clock() + SPARE_SECONDS
+        elif self._agents.config(launch.agent_id).warm:
+            self._keep(launch, self._tasks.spawn(self._start_if_room(launch)))
+
+    def drop(self, agent_id: str, reason: str) -> None:
+        if spare := self._by_agent.pop(agent_id, None):
+            self._discard(spare, reason)
+
+    def drop_all(self, reason: str) -> None:
+        for agent_id in list(self._by_agent):
+            self.drop(agent_id, reason)
+
+    def expire(self) -> None:
+        for agent_id, spare in list(self._by_agent.items()):
+            if spare.expires_at <= self._clock():
+                self.drop(agent_id, "expired")
+
+    def _matching(self, launch: Launch) -> _Spare | None:
+        self._drop_failed()
+        spare = self._by_agent.get(launch.agent_id)
+        return spare if spare and spare.launch == _comparable(launch) else None
+
+    def _keep(self, launch: Launch, starting: asyncio.Future[Runtime]) -> None:
+        self.drop(launch.agent_id, "replaced")
+        self._by_agent[launch.agent_id] = _Spare(_comparable(launch), starting, self._clock() + SPARE_SECONDS)
+        starting.add_done_callback(lambda _: self._drop_failed())
+
+    async def _start_if_room(self, launch: Launch) -> Runtime:
+        has_room = await self._pool.has_room()
+        if not has_room and any(spare.starting is asyncio.current_task() for spare in self._by_agent.values()):
+            raise GatewayError("max_runtimes", "There is no room for a spare.")  # unclaimed, it evicts nobody
+        return await self._pool.start(launch, None, Unclaimed(self._drop_failed))
+
+    def _drop_failed(self) -> None:
+        for agent_id, spare in list(self._by_agent.items()):
+            task = spare.starting
+            if task.done() and (task.cancelled() or task.exception() or task.result().failure):
+                self.drop(agent_id, "failed")
+
+    def _discard(self, spare: _Spare, reason: str) -> None:
+        starting = spare.starting
+        if not starting.cancel() and not starting.cancelled() and not starting.exception():
+            self._pool.close_soon(starting.result(), f"spare-{reason}", graceful=False)
+
+    async def give_way(self) -> bool:
+        agent_id = next(iter(self._by_agent), None)
+        if agent_id is not None:
+            self.drop(agent_id, "gave-way")
+        return agent_id is not None

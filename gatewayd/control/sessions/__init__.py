@@ -1,0 +1,1 @@
+"""The session, the registry that finds it, and what its clients brought."""

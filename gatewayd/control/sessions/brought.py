@@ -1,0 +1,81 @@
+"""What a session's clients brought with them. It holds keys, so it stays in memory."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
+
+from gatewayd.access.client import Client, Login
+from gatewayd.config import Settings
+from gatewayd.control.sessions.session import Session
+from gatewayd.shapes import Json
+
+_RECONNECT_SECONDS = 3
+
+
+class _Environment(dict[str, str]):
+    """A dict that can be weakly referenced."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    env: Mapping[str, str] | None = None  # None: the daemon's
+    capabilities: Json = field(default_factory=dict)
+    open_params: Json = field(default_factory=dict)  # MCP servers, `_meta`, and whatever else opens a session
+    login: Login = field(default_factory=Login)
+
+
+class Contexts:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._editors_due = 0.0
+        self._by_key: OrderedDict[str, Context] = OrderedDict()
+        self._environments: WeakValueDictionary[int, _Environment] = WeakValueDictionary()
+
+    def shared(self, env: dict[str, str]) -> Mapping[str, str]:
+        """One copy of an environment, however many connections bring it."""
+        known = self._environments.setdefault(hash(frozenset(env.items())), _Environment(env))
+        return known if known == env else env
+
+    def of(self, session: Session) -> Context:
+        return self._by_key.get(session.key) or Context()
+
+    def expect_editors(self) -> None:
+        """This daemon was started by a client and has no keys of its own, and editors are about to reconnect."""
+        self._editors_due = time.monotonic() + _RECONNECT_SECONDS
+
+    async def await_editors(self, session: Session) -> None:
+        """Or a message that was queued before a restart would start its agent without the editor's environment."""
+        while session.key not in self._by_key and time.monotonic() < self._editors_due:
+            await asyncio.sleep(0.05)
+
+    def adopt(self, session: Session, client: Client, open_params: Json | None = None) -> None:
+        if client.role != "operator":
+            return
+        context = self.of(session)
+        if client.env is not None and client.env is not context.env:
+            context = replace(context, env=client.env)
+        if open_params is not None and (client.local or not context.open_params):
+            context = replace(context, open_params=open_params)
+        if client.capabilities is not None and client.login is not context.login:
+            same_agent = client.agent_id == session.record.owner.agent_id
+            login = client.login if same_agent and (client.login.params or not context.login.params) else context.login
+            context = replace(context, capabilities=client.capabilities_for_agent, login=login)
+        self._keep(session, context)
+
+    def inherit(self, child: Session, parent: Session) -> None:
+        context = self.of(parent)
+        same_agent = child.record.owner.agent_id == parent.record.owner.agent_id
+        self._keep(child, Context(context.env, login=Login(context.login.params if same_agent else None)))
+
+    def forget(self, session: Session) -> None:
+        self._by_key.pop(session.key, None)
+
+    def _keep(self, session: Session, context: Context) -> None:
+        self._by_key[session.key] = context
+        self._by_key.move_to_end(session.key)
+        # Not below 5,000 however small `sessions.max` is: a lost context changes where an agent's keys come from.
+        while len(self._by_key) > max(self._settings.current.sessions.max, 5000):
+            self._by_key.popitem(last=False)

@@ -1,0 +1,151 @@
+"""Finds, creates and saves sessions. A session is in memory only while something refers to it."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from gatewayd.control.sessions.session import Session
+from gatewayd.control.transcript.feed import Feed
+from gatewayd.errors import InvalidParams
+from gatewayd.names import clean_key, clean_name
+from gatewayd.store.records import (
+    AcpSessionOwner,
+    Identity,
+    RuntimeOptions,
+    SessionAcpMeta,
+    SessionMode,
+    SessionRecord,
+)
+from gatewayd.store.sessions import Position, Query
+from gatewayd.store.store import Store
+from gatewayd.tasks import now_ms
+
+
+def new_session_id() -> str:
+    return str(uuid.uuid4())
+
+
+class Sessions:
+    def __init__(self, store: Store, backend_name: str) -> None:
+        self.watchers: set[Callable[[Session], None]] = set()
+        self._store = store
+        self._rows = store.sessions
+        self._backend_name = backend_name
+        self._in_use: WeakValueDictionary[str, Session] = WeakValueDictionary()
+        self._unsaved: set[Session] = set()
+        self._last_activity_at = 0
+
+    def get(self, key: str | None) -> Session | None:
+        if key is None:
+            return None
+        if session := self._in_use.get(key):
+            return None if session.deleted else session
+        stored = self._rows.get(key)
+        return self._in_memory(*stored) if stored else None
+
+    def ancestors(self, session: Session) -> list[Session]:
+        """The parent first."""
+        return [ancestor for key in reversed(session.record.owner.lineage) if (ancestor := self.get(key))]
+
+    def tree(self, root: Session) -> list[Session]:
+        """The session and all its descendants, finished or not."""
+        return [session for key in self._rows.keys_in_tree(root.key) if (session := self.get(key))]
+
+    def page(self, query: Query, limit: int) -> tuple[list[SessionRecord], Position | None]:
+        self.flush()
+        return self._rows.page(query, limit)
+
+    def count_by_state(self) -> dict[str, int]:
+        self.flush()
+        return self._rows.count_by_state()
+
+    def create(
+        self,
+        agent_id: str,
+        cwd: str,
+        *,
+        session_id: str | None = None,
+        key: str | None = None,
+        label: str | None = None,
+        parent: Session | None = None,
+        mode: SessionMode = "persistent",
+        runtime_options: RuntimeOptions | None = None,
+        identity: Identity | None = None,
+        **record_fields: Any,
+    ) -> Session:
+        session_id = session_id or new_session_id()
+        key = clean_key(f"acp:{session_id}" if key is None else key)
+        if self._rows.get(key):
+            raise InvalidParams("key_taken", f"A session with the key {key!r} already exists.")
+        now, parent_key = self._activity_time(), parent.key if parent else None
+        owner = AcpSessionOwner(
+            session_key=key,
+            owner_session_key=parent_key or key,
+            spawned_by=parent_key,
+            parent_session_key=parent_key,
+            lineage=(*parent.record.owner.lineage, parent.key) if parent else (),
+            agent_id=agent_id,
+            backend=self._backend_name,
+            gateway_instance_id=self._store.gateway_instance_id,
+            created_at=now,
+        )
+        meta = SessionAcpMeta(
+            backend=self._backend_name,
+            agent=agent_id,
+            runtime_session_name=key,
+            identity=identity or Identity(),
+            mode=mode,
+            runtime_options=runtime_options or RuntimeOptions(),
+            last_activity_at=now,
+        )
+        label = self.free_label(label, key)
+        record = SessionRecord(owner=owner, acp=meta, session_id=session_id, cwd=cwd, label=label, **record_fields)
+        session = self._in_memory(self._rows.insert(record), record)
+        self.announce(session)
+        return session
+
+    def free_label(self, label: str | None, for_key: str) -> str | None:
+        if label is None:
+            return None
+        label = clean_name(label, "label")
+        if self._rows.key_of_label(label) not in (None, for_key):
+            raise InvalidParams("label_taken", f"Another session already has the label {label!r}; choose another.")
+        return label
+
+    def save(self, session: Session) -> None:
+        self._unsaved.add(session)  # and it stays there, in case this write or a transaction around it fails
+        self._rows.update(session.row_id, session.record)
+        self.announce(session)
+
+    def touch(self, session: Session) -> None:
+        """Note activity, and save it shortly. Only for changes that recovery can work out from the runs."""
+        session.record.acp.last_activity_at = self._activity_time()
+        self._unsaved.add(session)
+        self.announce(session)
+
+    def flush(self) -> None:
+        if self._unsaved:
+            with self._store.database:
+                for session in self._unsaved:
+                    self._rows.update(session.row_id, session.record)
+            self._unsaved.clear()
+
+    def forget(self, session: Session) -> None:
+        """Once its row is deleted."""
+        self._unsaved.discard(session)
+        del self._in_use[session.key]
+        self.announce(session)
+
+    def announce(self, session: Session) -> None:
+        for watcher in self.watchers:
+            watcher(session)
+
+    def _in_memory(self, row_id: int, record: SessionRecord) -> Session:
+        session = self._in_use[record.key] = Session(row_id, record, Feed(self._store.journal, row_id))
+        return session
+
+    def _activity_time(self) -> int:
+        # Never earlier than the last, so that setting the clock back does not bury new activity in the list.
+        self._last_activity_at = max(self._last_activity_at, now_ms())
+        return self._last_activity_at

@@ -1,0 +1,167 @@
+"""Store, then send. A feed numbers and commits a session's entries; each viewer follows it at its own pace."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+from gatewayd.access.client import Client
+from gatewayd.control.transcript.entries import notice_entry
+from gatewayd.shapes import Json
+from gatewayd.store.journal import Batch, Journal, Role
+from gatewayd.tasks import Tasks, now_ms
+
+if TYPE_CHECKING:
+    from gatewayd.control.sessions.session import Session
+
+
+class Feed:
+    __slots__ = ("head", "journal", "last_entry_at", "row_id", "viewers")
+
+    def __init__(self, journal: Journal, row_id: int) -> None:
+        self.journal = journal
+        self.row_id = row_id
+        self.head = journal.last_seq(row_id)
+        self.last_entry_at = 0
+        self.viewers: list[Viewer] = []  # whoever prompted last comes last
+
+    def append(self, role: Role, entries: list[bytes], *, mixed: bool = False, origin: "Viewer | None" = None) -> None:
+        self.publish(self.write(role, entries, mixed=mixed), origin)
+
+    def notice(self, reason: str, text: str) -> None:
+        self.append("system", [notice_entry(reason, text)])
+
+    def write(self, role: Role, entries: list[bytes], *, mixed: bool = False, after: Batch | None = None) -> Batch:
+        """The first half of `append`, for use in a transaction. `after` is that transaction's previous batch."""
+        batch = Batch((after.last_seq if after else self.head) + len(entries), role, mixed, now_ms(), entries)
+        self.journal.append(self.row_id, batch)
+        return batch
+
+    def publish(self, batch: Batch, origin: "Viewer | None" = None) -> None:
+        """The second half, once the batch is committed. `origin` already knows what is in it."""
+        self.head, self.last_entry_at = batch.last_seq, batch.at
+        if origin:
+            origin.known.append(batch.last_seq)
+        for viewer in self.viewers:
+            viewer.offer(batch)
+
+
+class Viewer:
+    """A client's place in a feed. One that falls behind holds only that number, and catches up from the journal."""
+
+    def __init__(self, session: "Session", client: Client, position: int) -> None:
+        self.session = session  # which keeps it, and so this feed, the one that look-ups find
+        self.feed = feed = session.feed
+        self.client = client
+        self.position = position
+        self.started = False
+        self.attached = True
+        self.has_prompted = False
+        self.known: list[int] = []
+        self._channel = client.peer.channel
+        self._waiting: list[tuple[int, Callable[[], object]]] = []
+        self._catching_up: asyncio.Task[None] | None = None
+        self._tasks = Tasks()
+        feed.viewers.insert(0, self)
+        client.peer.on_close.append(self.detach)
+
+    def render(self, batch: Batch) -> list[bytes]:
+        raise NotImplementedError
+
+    def send(self, messages: list[bytes]) -> None:
+        if messages:
+            self._channel.send(messages)
+
+    def relay(self, method: str, params: Any) -> None:
+        """Pass on a notification from the agent that is not an update."""
+
+    @property
+    def answers_requests(self) -> bool:
+        return False
+
+    async def ask(self, method: str, params: Json) -> Any:
+        raise NotImplementedError
+
+    def start(self) -> None:
+        """Nothing is sent before this, so that a response can go first."""
+        self.started = True
+        self._catch_up_later()
+
+    def run(self, sending: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Until it is done or the viewer detaches. If it fails, better no connection than one with a silent gap."""
+
+        def hang_up_on_failure(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and task.exception():
+                self.client.peer.close()
+
+        task = self._tasks.spawn(sending)
+        task.add_done_callback(hang_up_on_failure)
+        return task
+
+    def detach(self) -> None:
+        if not self.attached:
+            return
+        self.attached = False
+        self.feed.viewers.remove(self)
+        if self.detach in self.client.peer.on_close:
+            self.client.peer.on_close.remove(self.detach)
+        self._tasks.cancel()
+        while self._waiting:
+            self._waiting.pop(0)[1]()
+
+    def note_prompt(self) -> None:
+        self.has_prompted = True
+        self.feed.viewers.remove(self)
+        self.feed.viewers.append(self)
+
+    def offer(self, batch: Batch) -> None:
+        if self._keeping_up:
+            self._deliver([batch])
+        else:
+            self._catch_up_later()
+
+    def in_order(self, action: Callable[[], object]) -> None:
+        """Do it once the client has been sent everything that is in the feed now."""
+        if self._keeping_up or not self.attached:
+            action()
+        else:
+            self._waiting.append((self.feed.head, action))
+            self._catch_up_later()
+
+    async def caught_up(self) -> None:
+        if not self._keeping_up:
+            reached = asyncio.Event()
+            self.in_order(reached.set)
+            await reached.wait()
+
+    @property
+    def _keeping_up(self) -> bool:
+        return self.started and self._catching_up is None and self._channel.writable
+
+    def _deliver(self, batches: list[Batch]) -> None:
+        messages: list[bytes] = []
+        for batch in batches:
+            if batch.last_seq in self.known:
+                self.known.remove(batch.last_seq)
+            else:
+                messages += self.render(batch)
+            self.position = batch.last_seq
+        self.send(messages)
+
+    def _catch_up_later(self) -> None:
+        behind = self._waiting or self.position < self.feed.head
+        if behind and self.started and self.attached and self._catching_up is None:
+            self._catching_up = self.run(self._catch_up())
+
+    async def _catch_up(self) -> None:
+        feed = self.feed
+        try:
+            while self._waiting or self.position < feed.head:
+                await self._channel.drained()
+                through = self._waiting[0][0] if self._waiting else feed.head
+                if self.position >= through:
+                    self._waiting.pop(0)[1]()
+                else:
+                    self._deliver(next(feed.journal.forward(feed.row_id, self.position, through)))
+                await asyncio.sleep(0)
+        finally:
+            self._catching_up = None
