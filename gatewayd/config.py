@@ -85,6 +85,9 @@ class AgentConfig(Section, frozen=True):
         return [os.path.expanduser(word) if word.startswith("~/") else word for word in words]
 
 
+_UNCONFIGURED_AGENT = AgentConfig()
+
+
 class SessionsConfig(Section, frozen=True):
     max: Positive = 5000
     idle_ttl: Duration = Duration(24 * 3600)
@@ -158,6 +161,9 @@ class Config(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.listen is not None:
             Address.parse(self.listen)
+
+    def agent(self, agent_id: str) -> AgentConfig:
+        return self.agents.get(agent_id, _UNCONFIGURED_AGENT)
 
 
 class Settings:

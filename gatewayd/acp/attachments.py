@@ -7,7 +7,7 @@ from gatewayd.acp.capabilities import with_supported_options
 from gatewayd.acp.session_store import AcpSessionStore
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
-from gatewayd.control.agents.live_agent import Awake
+from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import COMMANDS, CONFIG, MODELS, MODES
 from gatewayd.control.sessions.session import Run, Session
 from gatewayd.control.transcript.entries import update_entry
@@ -47,8 +47,8 @@ class Attachments:
         viewer = self._viewers.get(session_id)
         return viewer if viewer and viewer.attached else None
 
-    def awake(self) -> list[Awake]:
-        cache = self._gateway.runtimes.cache
+    def awake(self) -> list[LiveAgent]:
+        cache = self._gateway.supervisor.cache
         sessions = {viewer.session: None for viewer in self._viewers.values() if viewer.attached}
         return [awake for session in sessions if (awake := cache.peek(session.key)) and not awake.stuck]
 

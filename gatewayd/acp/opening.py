@@ -1,6 +1,5 @@
 """ACP's methods for connecting, and for making, finding, joining and ending sessions."""
 
-import os
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -13,10 +12,11 @@ from gatewayd.acp.keys import resolve_session_key
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
-from gatewayd.api.rows import visible_page
+from gatewayd.api.cursors import visible_page
+from gatewayd.control.opening import EditorSetup
 from gatewayd.control.sessions.registry import new_session_id
 from gatewayd.control.sessions.session import Session
-from gatewayd.errors import GatewayError, InvalidParams, NotFound
+from gatewayd.errors import GatewayError, NotFound
 from gatewayd.names import absolute_directory, existing_directory
 from gatewayd.shapes import Json
 from gatewayd.store.records import SessionRecord
@@ -58,59 +58,41 @@ async def logout(attachments: Attachments, call: Call, params: acp.AcpParams) ->
 @acp_method("session/new", changes=True)
 async def new_session(attachments: Attachments, call: Call, params: acp.NewSession) -> Json:
     gateway, defaults = call.gateway, call.client.defaults
-    cwd, session_id = existing_directory(params.cwd), new_session_id()
+    cwd, setup, session_id = existing_directory(params.cwd), _setup(call, params), new_session_id()
     choice = (params.meta or acp.GatewayMeta()).choice
     key = resolve_session_key(
-        choice, defaults, session_id, gateway.store.sessions.key_of_label, lambda key: call.find(key) is not None
+        choice, defaults, session_id, gateway.sessions.key_of_label, lambda key: call.find(key) is not None
     )
     attachments.ids.make_room()
     if session := call.find(key):
         reset = defaults.reset if choice.reset is None else choice.reset
-        response = await _join(attachments, call, params, session, session_id, bool(reset))
+        response = await _join(attachments, call, setup, session, session_id, bool(reset))
     else:
         agent_id, command = call.agent(None)
         session = gateway.sessions.create(
-            agent_id, cwd, session_id=session_id, key=key, command=command, **_stored(params)
+            agent_id, cwd, session_id=session_id, key=key, command=command, **setup.stored
         )
-        response = await _begin(attachments, call, params, session)
+        response = await _begin(attachments, call, setup, session)
     defaults.reset = False
     attachments.session(call, session_id)
     meta = response["_meta"] if isinstance(response.get("_meta"), dict) else {}
     return {**response, "sessionId": session_id, "_meta": {**meta, "sessionKey": key}}
 
 
-async def _begin(attachments: Attachments, call: Call, params: acp.NewSession, session: Session) -> Json:
-    gateway, session_id = call.gateway, session.record.session_id
-    viewer = attachments.attach(session, session_id)
-    _adopt(call, params, session)
-    try:
-        response: Json = with_supported_options(
-            (await gateway.runtimes.wake(session)).response, call.client.capabilities
-        )
-    except BaseException:
-        attachments.detach(session_id)
-        if not (session.feed.viewers or session.record.had_turn):  # nobody was ever told its id
-            gateway.endings.abandon(session)
-        raise
+async def _begin(attachments: Attachments, call: Call, setup: EditorSetup, session: Session) -> Json:
+    viewer = attachments.attach(session, session.record.session_id)
+    response: Json = with_supported_options(await call.gateway.opening.begin(viewer, setup), call.client.capabilities)
     call.request.after_response = viewer.start
     return response
 
 
 async def _join(
-    attachments: Attachments, call: Call, params: acp.NewSession, session: Session, session_id: str, reset: bool
+    attachments: Attachments, call: Call, setup: EditorSetup, session: Session, session_id: str, reset: bool
 ) -> Json:
-    _check_cwd(session, params.cwd)
-    if (agent_id := call.agent(None)[0]) != (its_agent := session.record.owner.agent_id):
-        message = f"Session {session.key!r} belongs to agent {its_agent!r}, and this connection is for {agent_id!r}."
-        raise InvalidParams("agent_mismatch", message)
-    if reset:
-        await call.gateway.endings.reset(session)
-    _adopt(call, params, session)
+    await call.gateway.opening.join(session, setup, call.agent(None)[0], reset=reset)
     viewer = attachments.attach(session, session_id)
     try:
-        if session.record.acp.identity.state == "pending" and not attachments.controls(session):
-            await call.gateway.runtimes.ensure(session)  # only the agent knows its modes, and ACP cannot add them later
-        call.gateway.store.sessions.add_session_id(session.row_id, session_id)
+        await call.gateway.opening.give_id(session, session_id)
     except BaseException:
         attachments.detach(session_id)
         raise
@@ -145,38 +127,17 @@ async def resume(attachments: Attachments, call: Call, params: acp.OpenSession) 
 
 def _reopen(attachments: Attachments, call: Call, params: acp.OpenSession, position: int | None) -> AcpViewer:
     session = attachments.session(call, params.session_id)
-    _check_cwd(session, params.cwd)
-    _adopt(call, params, session)
+    call.gateway.opening.reopen(session, _setup(call, params))
     viewer = attachments.attach(session, params.session_id, position)
     call.request.after_response = lambda: attachments.go_live(viewer)
     return viewer
 
 
-def _check_cwd(session: Session, cwd: str) -> None:
-    if os.path.realpath(absolute_directory(cwd)) != os.path.realpath(session.record.cwd):
-        raise InvalidParams("cwd_mismatch", f"Session {session.key!r} works in {session.record.cwd}, not in {cwd}.")
-
-
-def _stored(params: acp.NewSession) -> Json:
-    """The fields of the session's record that the request gives."""
+def _setup(call: Call, params: acp.NewSession) -> EditorSetup:
     stored: Json = {} if params.system_prompt is None else {"system_prompt": params.system_prompt}
     if (paths := params.additional_directories) is not None:
         stored["additional_directories"] = tuple(absolute_directory(path, "additionalDirectories") for path in paths)
-    return stored
-
-
-def _adopt(call: Call, params: acp.NewSession, session: Session) -> None:
-    """What this client brings applies from the agent's next start."""
-    if call.client.role != "operator":
-        return
-    for name, value in _stored(params).items():
-        if getattr(session.record, name) != value:
-            setattr(session.record, name, value)
-            call.gateway.sessions.save(session)
-    if call.client.command and not session.record.command and call.client.agent_id == session.record.owner.agent_id:
-        session.record.command = call.client.command  # an export leaves it out
-        call.gateway.sessions.save(session)
-    call.gateway.contexts.adopt(session, call.client, acp.for_agent(call.request.params, *_STORED_PARAMS))
+    return EditorSetup(call.client, params.cwd, stored, acp.for_agent(call.request.params, *_STORED_PARAMS))
 
 
 @acp_method("session/list", changes=False)

@@ -9,7 +9,6 @@ from gatewayd.acp.capabilities import with_supported_options
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
-from gatewayd.control.agents.live_agent import Awake
 from gatewayd.control.runs.sending import new_run
 from gatewayd.control.runs.turn import STEERING
 from gatewayd.control.sessions.session import Run
@@ -23,7 +22,7 @@ _NOT_PASSED_ON = ("session/fork", "session/rewind", "_session/rewind")
 def _attached(attachments: Attachments, call: Call, session_id: str) -> AcpViewer:
     """Using a session attaches to it, so a client that reconnects need not load first."""
     session = attachments.session(call, session_id)
-    call.gateway.contexts.adopt(session, call.client)
+    call.gateway.brought.adopt(session, call.client)
     viewer = attachments.viewer(session_id)
     if viewer is None:
         viewer = attachments.attach(session, session_id)
@@ -87,27 +86,22 @@ async def steer(attachments: Attachments, call: Call, params: acp.Prompt) -> Jso
     return {"outcome": "startedNewTurn"}
 
 
-async def _awake(attachments: Attachments, call: Call, session_id: str) -> tuple[Awake, AcpViewer]:
-    viewer = _attached(attachments, call, session_id)
-    return await call.gateway.runtimes.ensure(viewer.session), viewer
-
-
 @acp_method("session/set_mode", changes=True)
 async def set_mode(attachments: Attachments, call: Call, params: acp.SetMode) -> Any:
-    awake, viewer = await _awake(attachments, call, params.session_id)
-    return await call.gateway.options.set_mode(awake, acp.for_agent(call.request.params), viewer)
+    viewer = _attached(attachments, call, params.session_id)
+    return await call.gateway.changes.set_mode(viewer.session, acp.for_agent(call.request.params), viewer)
 
 
 @acp_method("session/set_model", changes=True)
 async def set_model(attachments: Attachments, call: Call, params: acp.SetModel) -> Any:
-    awake, _ = await _awake(attachments, call, params.session_id)
-    return await call.gateway.options.set_model(awake, acp.for_agent(call.request.params))
+    viewer = _attached(attachments, call, params.session_id)
+    return await call.gateway.changes.set_model(viewer.session, acp.for_agent(call.request.params))
 
 
 @acp_method("session/set_config_option", changes=True)
 async def set_config_option(attachments: Attachments, call: Call, params: acp.SetConfigOption) -> Any:
-    awake, viewer = await _awake(attachments, call, params.session_id)
-    result = await call.gateway.options.set_config_option(awake, acp.for_agent(call.request.params), viewer)
+    viewer = _attached(attachments, call, params.session_id)
+    result = await call.gateway.changes.set_config_option(viewer.session, acp.for_agent(call.request.params), viewer)
     return with_supported_options(result, call.client.capabilities)
 
 
@@ -128,8 +122,9 @@ async def pass_on(attachments: Attachments, call: Call, params: acp.Unknown) -> 
         if call.client.capabilities is None:
             raise MethodNotFound(request.method)
         return await call.gateway.logins.forward(call.client, request.method, request.params, attachments.awake())
-    awake, viewer = await _awake(attachments, call, params.session_id)
-    result = await awake.runtime.request(request.method, acp.for_agent(request.params))
+    viewer = _attached(attachments, call, params.session_id)
+    agent = await call.gateway.supervisor.ensure(viewer.session)
+    result = await agent.runtime.request(request.method, acp.for_agent(request.params))
     await viewer.caught_up()
     return {**result, "sessionId": params.session_id} if dig(result, "sessionId") else result
 
@@ -138,7 +133,7 @@ def pass_on_notification(attachments: Attachments, call: Call, params: acp.Unkno
     """It wakes nobody: a sleeping agent has no use for it."""
     targets = attachments.awake()
     if params.session_id is not None:
-        awake = call.gateway.runtimes.cache.peek(attachments.session(call, params.session_id).key)
+        awake = call.gateway.supervisor.cache.peek(attachments.session(call, params.session_id).key)
         targets = [awake] if awake else []
     for awake in targets:
         awake.runtime.notify(call.request.method, call.request.params)

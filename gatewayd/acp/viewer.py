@@ -9,9 +9,8 @@ from gatewayd.acp.replay import history
 from gatewayd.client.options import POSITION
 from gatewayd.codec import encode
 from gatewayd.control.agents.logins import with_request_id
-from gatewayd.control.sessions.session import Session
+from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.control.transcript.entries import notice_entry, update_entry
-from gatewayd.control.transcript.feed import Viewer
 from gatewayd.errors import Disconnected
 from gatewayd.rpc.peer import notification
 from gatewayd.shapes import Json, dig

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from gatewayd.access.client import Client
 from gatewayd.access.visibility import can_see_agent, can_see_session_row, is_descendant
-from gatewayd.control.sessions.session import Session
+from gatewayd.control.sessions.session import Caller, Session
 from gatewayd.errors import InvalidParams, NotFound, Refused
 from gatewayd.gateway import Gateway
 from gatewayd.names import clean_key, no_such_session
@@ -27,6 +27,10 @@ class Call:
             self.requester = gateway.sessions.get(requester_key) or _missing("key", requester_key)
         self._identity = gateway.policy.requester(self.requester) if self.requester else None
 
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.client, self.requester)
+
     def can_see(self, record: SessionRecord) -> bool:
         tools = self.gateway.settings.current.tools
         return not self._identity or can_see_session_row(record.owner, self._identity, tools.visibility, tools.a2a)
@@ -36,7 +40,7 @@ class Call:
         identity, tools = self._identity, self.gateway.settings.current.tools
         if identity is None:
             return None
-        agents = self.gateway.store.sessions.agents()
+        agents = self.gateway.sessions.agent_ids()
         seen = [agent for agent in agents if can_see_agent(agent, identity, tools.visibility, tools.a2a)]
         return Scope(identity.session_key, with_tree=tools.visibility != "self", agents=seen)
 
@@ -49,10 +53,24 @@ class Call:
         return self.find(clean_key(key)) or _missing("key", key)
 
     def session_by_label(self, label: str) -> Session:
-        return self.find(self.gateway.store.sessions.key_of_label(label.strip())) or _missing("label", label)
+        return self.find(self.gateway.sessions.key_of_label(label.strip())) or _missing("label", label)
 
     def session_by_id(self, session_id: str) -> Session:
-        return self.find(self.gateway.store.sessions.key_of_session_id(session_id)) or _missing("id", session_id)
+        return self.find(self.gateway.sessions.key_of_id(session_id)) or _missing("id", session_id)
+
+    def session_by_name(self, name: str, allow_prefix: bool) -> Session:
+        """By key, label or id, in that order."""
+        sessions = self.gateway.sessions
+        keys = (name.lower(), sessions.key_of_label(name), sessions.key_of_id(name))
+        if session := next(filter(None, map(self.find, keys)), None):
+            return session
+        matches = filter(None, map(self.find, sessions.keys_by_prefix(name) if allow_prefix else ()))
+        first, second = next(matches, None), next(matches, None)
+        if first and second:
+            raise InvalidParams("ambiguous_session", f"{name!r} could be {first.key} or {second.key}; give more of it.")
+        if first is None:
+            raise NotFound("session_not_found", f"No session has the key, label or id {name!r}.")
+        return first
 
     def run(self, run_id: str) -> tuple[Session, RunRecord]:
         record = self.gateway.runs.record_of(run_id)
@@ -80,7 +98,7 @@ class Call:
         client = self.client
         if client.command and client.agent_id and agent_id in (None, client.agent_id):
             return client.agent_id, client.command
-        return self.gateway.agents.choose(agent_id or client.agent_id, client.env), None
+        return self.gateway.catalogue.choose(agent_id or client.agent_id, client.env), None
 
 
 def _missing(what: str, name: str) -> NoReturn:

@@ -11,14 +11,11 @@ from gatewayd.access.client import ClientRole, SessionChoice
 from gatewayd.api.call import Call
 from gatewayd.api.table import Empty, Params, method
 from gatewayd.codec import Model
-from gatewayd.config import Permissions
-from gatewayd.control.agents.catalogue import command_agent_id
+from gatewayd.control.agents.catalogue import Agent, command_agent_id
 from gatewayd.errors import InvalidParams, Refused
 from gatewayd.names import clean_name
 from gatewayd.shapes import Json
 from gatewayd.store.records import Command
-
-_DRAIN_POLL_SECONDS = 0.05
 
 
 class HelloParams(Params, kw_only=True, forbid_unknown_fields=False):  # a newer bridge may say more
@@ -54,7 +51,7 @@ async def hello(call: Call, params: HelloParams) -> Hello:
     if params.agent_id is not None:
         client.agent_id = clean_name(params.agent_id, "agent id")
     if trusted:
-        client.env, client.cwd = params.env and gateway.contexts.shared(params.env), params.cwd
+        client.env, client.cwd = params.env and gateway.brought.shared(params.env), params.cwd
     if params.command:
         client.command = Command(argv=params.command, cwd=params.cwd or "/")
         client.agent_id = client.agent_id or command_agent_id(client.command)
@@ -102,7 +99,7 @@ async def status(call: Call, params: Params) -> GatewayStatus:
     """The daemon at a glance. `role` is the caller's."""
     gateway = call.gateway
     return GatewayStatus(
-        gateway_instance_id=gateway.store.gateway_instance_id,
+        gateway_instance_id=gateway.instance_id,
         pid=os.getpid(),
         version=__version__,
         listen=gateway.listen,
@@ -113,8 +110,8 @@ async def status(call: Call, params: Params) -> GatewayStatus:
         stopping=not gateway.runs.accepting,
         role=call.client.role,
         connections=len(gateway.clients),
-        sessions=gateway.store.sessions.count(),
-        runtimes=len(gateway.runtimes.cache),
+        sessions=gateway.sessions.count(),
+        runtimes=len(gateway.supervisor.cache),
         spares=len(gateway.spares),
         max_runtimes=gateway.settings.current.runtime.max_runtimes,
         active_runs=len(gateway.runs.active),
@@ -131,15 +128,7 @@ class StopParams(Params, kw_only=True):
 @method("gateway.stop", changes=True)
 async def stop(call: Call, params: StopParams) -> Empty:
     """Stop the daemon. It answers at once, and closes the connection when its agents' processes are gone."""
-    gateway = call.gateway
-
-    async def stop_when_drained() -> None:
-        while params.drain and gateway.runs.active:
-            await asyncio.sleep(_DRAIN_POLL_SECONDS)
-        gateway.stop_requested.set()
-
-    gateway.runs.accepting = False
-    gateway.tasks.spawn(stop_when_drained())
+    call.gateway.stop(drain=params.drain)
     return Empty()
 
 
@@ -158,18 +147,6 @@ async def list_leases(call: Call, params: LeasesParams) -> Leases:
     return Leases([lease for lease in leases if call.requester is None or call.find(lease["sessionKey"])])
 
 
-class Agent(Model, kw_only=True):
-    id: str
-    program: str
-    path: str | None  # None: not installed
-    available: bool
-    default: bool
-    configured: bool
-    permissions: Permissions
-    sandboxed: bool
-    warm: bool
-
-
 class AgentList(Model):
     agents: list[Agent]
 
@@ -177,25 +154,8 @@ class AgentList(Model):
 @method("agents.list", changes=False, for_agents=True)
 async def list_agents(call: Call, params: Params) -> AgentList:
     """The configured and the well-known agents, and where the caller's PATH finds each."""
-    gateway, agents = call.gateway, call.gateway.agents
-    env = gateway.contexts.of(call.requester).env if call.requester else call.client.env
-    default = agents.choose(None, env)
-
-    def describe(agent_id: str) -> Agent:
-        config, path = agents.config(agent_id), agents.locate(agent_id, env)
-        return Agent(
-            id=agent_id,
-            program=agents.command(agent_id)[0],
-            path=path,
-            available=path is not None,
-            default=agent_id == default,
-            configured=agent_id in gateway.settings.current.agents,
-            permissions=config.permissions,
-            sandboxed=config.sandboxed,
-            warm=config.warm,
-        )
-
-    return AgentList(list(map(describe, agents.ids())))
+    env = call.gateway.brought.of(call.requester).env if call.requester else call.client.env
+    return AgentList(call.gateway.catalogue.describe(env))
 
 
 class LoginCommand(Model):
@@ -209,6 +169,6 @@ async def login_command(call: Call, params: Params) -> LoginCommand:
     if not call.client.local:
         raise Refused("forbidden", "A terminal log-in has to run on the gateway's own machine.")
     agent_id, command = call.agent(None)
-    agents = call.gateway.agents
+    agents = call.gateway.catalogue
     call.gateway.spares.drop(agent_id, "log-in")
     return LoginCommand(command.argv if command else agents.command(agent_id), agents.config(agent_id).env)

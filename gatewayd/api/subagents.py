@@ -6,7 +6,7 @@ from msgspec import Meta
 from msgspec.structs import asdict
 
 from gatewayd.api.call import Call
-from gatewayd.api.rows import visible_page
+from gatewayd.api.cursors import visible_page
 from gatewayd.api.table import Cursor, KeyParams, Params, Text, TimeLimit, method
 from gatewayd.codec import Model
 from gatewayd.store.records import SessionMode, SubagentRecord
@@ -30,19 +30,11 @@ class Spawned(Model):
 @method("sessions.spawn", changes=True, for_agents=True)
 async def spawn(call: Call, params: SpawnParams) -> Spawned:
     """Start a sub-agent of the requester on a task, and return at once."""
-    gateway, parent = call.gateway, call.required_requester()
-    agent_id = params.agent_id or parent.record.owner.agent_id
-    if agent_id != parent.record.owner.agent_id:
-        gateway.agents.command(agent_id)
-        if call.client.role == "agent":
-            gateway.subagents.check_spawn(parent, params.cwd)  # do not ask a person about what would be refused
-            await gateway.subagents.ask_person(parent, f"Spawn a {agent_id} sub-agent", params.task)
-    if gateway.contexts.of(parent).env is None:
-        gateway.contexts.adopt(parent, call.client)
-    run = gateway.subagents.spawn(
-        parent,
+    run = await call.gateway.subagents.spawn(
+        call.required_requester(),
+        call.client,
         params.task,
-        agent_id,
+        params.agent_id,
         cwd=params.cwd,
         label=params.label,
         mode=params.mode,
@@ -74,7 +66,7 @@ async def list_subagents(call: Call, params: ListParams) -> SubagentPage:
     subagents = [
         Subagent(**asdict(entry), agent_id=record.owner.agent_id, label=record.label, title=record.title)
         for record in records
-        if (child := call.find(record.key)) and (entry := call.gateway.store.subagents.get(child.row_id))
+        if (child := call.find(record.key)) and (entry := call.gateway.subagents.entry(child))
     ]
     return SubagentPage(subagents, cursor)
 

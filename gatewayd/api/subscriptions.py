@@ -6,11 +6,10 @@ from msgspec import Meta
 
 from gatewayd.api.approvals import pending_approvals
 from gatewayd.api.call import Call
-from gatewayd.api.rows import row_of
 from gatewayd.api.table import EXTENSION_PREFIX, Empty, Key, Params, method
 from gatewayd.codec import Model, encode
-from gatewayd.control.sessions.session import Session
-from gatewayd.control.transcript.feed import Viewer
+from gatewayd.control.overview import row_of
+from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.errors import InvalidParams
 from gatewayd.names import clean_key
 from gatewayd.store.journal import Batch

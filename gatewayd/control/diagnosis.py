@@ -5,22 +5,14 @@ import shlex
 import shutil
 import stat
 from collections.abc import Iterator
-from typing import Literal
 
-from gatewayd.codec import Model
+from gatewayd.checks import Check
 from gatewayd.config import Config, load_config
 from gatewayd.errors import StartupError
 from gatewayd.paths import Paths
 from gatewayd.store.database import find_damage
 
 _LOW_DISK_MIB = 100
-
-
-class Check(Model):
-    name: str
-    status: Literal["ok", "warning", "failed"]
-    message: str
-    reason: str | None = None  # stable, for scripts
 
 
 def check_files(paths: Paths, in_force: Config | None) -> list[Check]:

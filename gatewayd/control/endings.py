@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from gatewayd.control.agents.supervisor import Runtimes
+from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.approvals.policy import Policy
 from gatewayd.control.runs.scheduler import Runs
-from gatewayd.control.sessions.brought import Contexts
+from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.subagents.spawning import Subagents
@@ -27,9 +27,9 @@ class Endings:
     store: Store
     sessions: Sessions
     runs: Runs
-    runtimes: Runtimes
+    runtimes: Supervisor
     subagents: Subagents
-    contexts: Contexts
+    brought: BroughtBySession
     policy: Policy
     tasks: Tasks
 
@@ -104,7 +104,7 @@ class Endings:
         await self.store.journal.erase_deleted()
 
     def _in_use(self, session: Session) -> bool:
-        return bool(session.runs or session.feed.viewers or self.runtimes.has_process(session))
+        return bool(session.runs or session.viewers or self.runtimes.has_process(session))
 
     def _delete_row(self, session: Session) -> None:
         rehomed = {each: self._without_ancestor(each.record, session) for each in self.sessions.tree(session)}
@@ -117,9 +117,9 @@ class Endings:
             kept = descendant.record
             kept.owner, kept.permissions, kept.sandboxed = record.owner, record.permissions, record.sandboxed
             self.sessions.announce(descendant)
-        for viewer in list(session.feed.viewers):
+        for viewer in list(session.viewers):
             viewer.detach()
-        self.contexts.forget(session)
+        self.brought.forget(session)
         self.sessions.forget(session)
         log.info("session.deleted", session=session.key)
 

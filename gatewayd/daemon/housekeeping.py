@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from gatewayd.gateway import Gateway
+from gatewayd.store.store import Store
 from gatewayd.tasks import explain
 
 _TICK_SECONDS = 0.5
@@ -14,7 +15,8 @@ _TIDY_SECONDS = 60
 
 
 class Housekeeping:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, store: Store) -> None:
+        self.store = store
         self.store_is_well = True
         self._gateway = gateway
         self._lateness: deque[float] = deque([0], maxlen=int(60 / _TICK_SECONDS))
@@ -45,10 +47,10 @@ class Housekeeping:
     async def _sync_store(self) -> None:
         gateway = self._gateway
         try:
-            await gateway.store.database.checkpoint()  # first: on a full disk, it is what lets the WAL be used again
+            await self.store.database.checkpoint()  # first: on a full disk, it is what lets the WAL be used again
             gateway.runs.retry_store()
             gateway.sessions.flush()
-            gateway.store.runs.file_ended()
+            self.store.runs.file_ended()
         except Exception:
             self.store_is_well = False
             raise
@@ -69,4 +71,4 @@ class Housekeeping:
         await gateway.backend.maintain()
         if retention := gateway.settings.current.sessions.retention:
             await gateway.tasks.complete(gateway.endings.apply_retention(retention))
-        await gateway.store.journal.erase_deleted()
+        await self.store.journal.erase_deleted()

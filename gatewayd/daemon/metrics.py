@@ -27,7 +27,7 @@ class _Collector(Collector):
     housekeeping: Housekeeping
 
     def collect(self) -> Iterator[Metric]:
-        gateway, store = self.gateway, self.gateway.store
+        gateway, store = self.gateway, self.housekeeping.store
         sessions = GaugeMetricFamily("gatewayd_sessions", "Stored sessions.", labels=["state"])
         yield _labelled(sessions, get_args(SessionState), gateway.sessions.count_by_state())
         leases = GaugeMetricFamily("gatewayd_leases", "Process leases.", labels=["state"])
@@ -35,7 +35,7 @@ class _Collector(Collector):
         runs = CounterMetricFamily("gatewayd_runs", "Runs that have ended since the start.", labels=["outcome"])
         yield _labelled(runs, get_args(RunStatus)[2:], gateway.runs.outcomes)
         for name, documentation, value in (
-            ("runtimes", "Sessions that have an agent process.", len(gateway.runtimes.cache)),
+            ("runtimes", "Sessions that have an agent process.", len(gateway.supervisor.cache)),
             ("spares", "Agent processes kept ready.", len(gateway.spares)),
             ("active_runs", "Turns that are running.", len(gateway.runs.active)),
             ("queue_depth", "Messages waiting behind a turn.", gateway.runs.queued()),

@@ -71,7 +71,7 @@ async def _run(options: ServeOptions, settings: Settings, ready: Callable[[Gatew
         _check_agents(paths, settings.current, backend)
         gateway = Gateway(paths, settings, store, backend)
         gateway.started_by_client = options.background
-        await _Daemon(gateway).run(options.listen or settings.current.listen, ready)
+        await _Daemon(gateway, store).run(options.listen or settings.current.listen, ready)
 
 
 def _check_agents(paths: Paths, config: Config, backend: Backend) -> None:
@@ -84,10 +84,10 @@ def _check_agents(paths: Paths, config: Config, backend: Backend) -> None:
 
 
 class _Daemon:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, store: Store) -> None:
         self._gateway = gateway
         self._connections = Connections(gateway)
-        self._housekeeping = Housekeeping(gateway)
+        self._housekeeping = Housekeeping(gateway, store)
         self._web = Web(gateway, self._connections, self._housekeeping)
         self._servers: list[asyncio.Server | None] = []
 
@@ -100,7 +100,7 @@ class _Daemon:
             self._servers.append(await self._web.listen(listen))
             await gateway.backend.reap_startup_orphans()  # before any session can wake beside its old process
             if gateway.started_by_client:
-                gateway.contexts.expect_editors()
+                gateway.brought.expect_editors()
             gateway.runs.recover()
             gc.freeze()  # what start-up made lives for good, and scanning it would only stall turns
             self._web.ready = True

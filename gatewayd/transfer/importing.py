@@ -9,14 +9,16 @@ import msgspec
 from msgspec.structs import replace
 
 from gatewayd.codec import Model, check_shape, decode, encode
+from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.options import USAGE
+from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.transcript.entries import MIXED_KINDS, kinds_of
 from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, InvalidParams
-from gatewayd.gateway import Gateway
 from gatewayd.names import absolute_directory, clean_key, clean_name, clean_title
 from gatewayd.shapes import Json, dig
 from gatewayd.store.journal import Batch
 from gatewayd.store.records import AcpSessionOwner, Identity, SessionAcpMeta, SessionRecord
+from gatewayd.store.store import Store
 from gatewayd.tasks import now_ms
 from gatewayd.transfer.sessions_json import FileBatch, FileEntry, FileMeta, FileOptions, ImportLine, harmless
 
@@ -55,11 +57,12 @@ class _Staged:
 
 
 class Import:
-    def __init__(self, gateway: Gateway, choices: ImportChoices) -> None:
+    def __init__(self, store: Store, sessions: Sessions, catalogue: Catalogue, choices: ImportChoices) -> None:
         self.staged: dict[str, _Staged] = {}
         self.skipped: list[str] = []
-        self._gateway = gateway
-        self._store = gateway.store
+        self._store = store
+        self._sessions = sessions
+        self._catalogue = catalogue
         self._choices = choices
         self._notes: dict[str, set[str]] = defaultdict(set)
         self._holders: dict[tuple[str, str], str] = {}  # a name -> the key, as the file spells it, that has it
@@ -159,7 +162,7 @@ class Import:
         return None
 
     def _record(self, key: str, entry: FileEntry) -> SessionRecord:
-        meta, backend = entry.acp or FileMeta(), self._gateway.backend.name
+        meta, backend = entry.acp or FileMeta(), self._sessions.backend_name
         agent_id = self._agent(key, meta)
         spawned_by, parent = (
             clean_key(name) if name else None for name in (entry.spawned_by, entry.parent_session_key)
@@ -214,7 +217,7 @@ class Import:
             self._note(key, f"No agent is named, so they get {self._choices.agent_id!r} (see --agent)")
             return self._choices.agent_id
         agent_id = clean_name(meta.agent, "agent id")
-        if agent_id not in self._gateway.agents.ids():
+        if agent_id not in self._catalogue.ids():
             self._note(key, f"They can be read, and prompted once the config has an agent {agent_id!r}")
         return agent_id
 
@@ -257,7 +260,7 @@ class Import:
         lineages: dict[str, tuple[str, ...]] = {}
         missing = set()
         for outsider in set().union(*parents.values()) - owners.keys():
-            if session := self._gateway.sessions.get(outsider):
+            if session := self._sessions.get(outsider):
                 # An earlier import may have named, as its parent, a session that only comes now.
                 lineages[outsider] = session.record.owner.lineage
                 parents[outsider] = session.record.owner.tree_roots - {outsider}

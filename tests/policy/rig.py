@@ -37,7 +37,7 @@ class ClockedGateway(Daemon):
         paths.create_state_dir()
         store, current = Store(paths.database), Settings(load_config(paths))
         backend = AcpxBackend(BackendHost(paths.state_dir, store.gateway_instance_id, current, store.leases))
-        self.clock = Clock()
+        self.clock, self.store = Clock(), store
         self.gateway = Gateway(paths, current, store, backend, self.clock)
         self._connections = Connections(self.gateway)
         self._server = await listen_unix(paths, self._connections.accept_local)
@@ -50,7 +50,7 @@ class ClockedGateway(Daemon):
 
     def awake(self):
         """The keys of the sessions that have a runtime. Asking does not touch them."""
-        return {key for key, _ in self.gateway.runtimes.cache.collect_idle_candidates(0)}
+        return {key for key, _ in self.gateway.supervisor.cache.collect_idle_candidates(0)}
 
     async def close(self):
         await super().close()
@@ -60,7 +60,7 @@ class ClockedGateway(Daemon):
             await gateway.tasks.close()
             await gateway.backend.close()
             self._connections.close_all()
-            gateway.store.database.close()
+            self.store.database.close()
 
 
 async def used(client, key, prompt="hello", **params):

@@ -62,7 +62,7 @@ async def test_an_agent_that_has_just_spoken_counts_as_working(rig):
 @pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
 async def test_a_burst_never_exceeds_the_limit(rig, monkeypatch, warm):
     client = await rig.start(runtime={"max_runtimes": 3}, agents={"scripted": rig.agent(warm=warm)})
-    rows, unsettled = rig.gateway.store.leases, []
+    rows, unsettled = rig.store.leases, []
     save = rows.save
 
     def save_and_count(*lease):  # a lease is stored before its first process starts, and settled after its last

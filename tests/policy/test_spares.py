@@ -131,7 +131,7 @@ async def test_it_expires_after_ten_minutes(rig):
     await rig.pass_time(10 * MINUTE - 1)
     assert len(rig.gateway.spares) == 1
     rig.clock.advance(1)
-    housekeeping = rig.gateway.tasks.spawn(Housekeeping(rig.gateway).run())
+    housekeeping = rig.gateway.tasks.spawn(Housekeeping(rig.gateway, rig.store).run())
     assert await dropped(client, spare) == "spare-expired"
     housekeeping.cancel()
     assert (len(rig.gateway.spares), rig.awake()) == (0, {"a"})

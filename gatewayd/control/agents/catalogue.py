@@ -6,15 +6,14 @@ import shutil
 from collections.abc import Mapping
 
 from gatewayd.backend import Launch
-from gatewayd.codec import decode, encode
-from gatewayd.config import AgentConfig, Settings
+from gatewayd.codec import Model, decode, encode
+from gatewayd.config import AgentConfig, Permissions, Settings
 from gatewayd.errors import InvalidParams
 from gatewayd.shapes import Json
 from gatewayd.store.database import Database
 from gatewayd.store.records import Command
 
 _NEVER_PASSED_ON = ("GATEWAYD_TOKEN", "NOTIFY_SOCKET")
-_UNCONFIGURED = AgentConfig()
 
 
 def command_agent_id(command: Command) -> str:
@@ -23,20 +22,32 @@ def command_agent_id(command: Command) -> str:
     return f"{os.path.basename(command.argv[0])[:40].encode(errors='replace').decode()}-{digest}"
 
 
-class Agents:
-    def __init__(self, settings: Settings, catalogue: Mapping[str, tuple[str, ...]], database: Database) -> None:
+class Agent(Model, kw_only=True):
+    id: str
+    program: str
+    path: str | None  # None: not installed
+    available: bool
+    default: bool
+    configured: bool
+    permissions: Permissions
+    sandboxed: bool
+    warm: bool
+
+
+class Catalogue:
+    def __init__(self, settings: Settings, well_known: Mapping[str, tuple[str, ...]], database: Database) -> None:
         self._settings = settings
-        self._catalogue = catalogue
+        self._well_known = well_known
         self._database = database
 
     def ids(self) -> list[str]:
-        return list({**self._settings.current.agents, **self._catalogue})
+        return list({**self._settings.current.agents, **self._well_known})
 
     def config(self, agent_id: str) -> AgentConfig:
-        return self._settings.current.agents.get(agent_id, _UNCONFIGURED)
+        return self._settings.current.agent(agent_id)
 
     def command(self, agent_id: str) -> tuple[str, ...]:
-        if command := tuple(self.config(agent_id).argv) or self._catalogue.get(agent_id):
+        if command := tuple(self.config(agent_id).argv) or self._well_known.get(agent_id):
             return command
         message = f"There is no agent {agent_id[:200]!r}. The known agents are: {', '.join(self.ids())}."
         raise InvalidParams("unknown_agent", message)
@@ -48,9 +59,28 @@ class Agents:
     def choose(self, agent_id: str | None, env: Mapping[str, str] | None) -> str:
         agent_id = agent_id or self._settings.current.default_agent
         if agent_id is None:
-            return next(known for known in self._catalogue if self.locate(known, env))
+            return next(known for known in self._well_known if self.locate(known, env))
         self.command(agent_id)
         return agent_id
+
+    def describe(self, env: Mapping[str, str] | None) -> list[Agent]:
+        default, agents = self.choose(None, env), []
+        for agent_id in self.ids():
+            config, path = self.config(agent_id), self.locate(agent_id, env)
+            agents.append(
+                Agent(
+                    id=agent_id,
+                    program=self.command(agent_id)[0],
+                    path=path,
+                    available=path is not None,
+                    default=agent_id == default,
+                    configured=agent_id in self._settings.current.agents,
+                    permissions=config.permissions,
+                    sandboxed=config.sandboxed,
+                    warm=config.warm,
+                )
+            )
+        return agents
 
     def launch(
         self, agent_id: str, command: Command | None, cwd: str, env: Mapping[str, str] | None, capabilities: Json

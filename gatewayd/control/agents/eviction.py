@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from gatewayd.backend import Backend
 from gatewayd.config import Settings
-from gatewayd.control.agents.live_agent import Awake
-from gatewayd.control.agents.supervisor import Runtimes
+from gatewayd.control.agents.live_agent import LiveAgent
+from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.approvals.pending import Approvals
 from gatewayd.tasks import Clock
 
@@ -16,13 +16,13 @@ BACKGROUND_CHECK_SECONDS = 60
 
 @dataclass(eq=False)
 class Eviction:
-    runtimes: Runtimes
+    runtimes: Supervisor
     approvals: Approvals
     backend: Backend
     settings: Settings
     clock: Clock
 
-    def note_output(self, awake: Awake) -> None:
+    def note_output(self, awake: LiveAgent) -> None:
         """The agent spoke outside a turn, so it is working on something."""
         awake.spoke_at = self.clock()
         self.runtimes.cache.get(awake.session.key)
@@ -48,7 +48,7 @@ class Eviction:
             self.runtimes.close(awake.session, "idle-evicted")
         return True
 
-    def _idle(self, seconds: float) -> list[Awake]:
+    def _idle(self, seconds: float) -> list[LiveAgent]:
         """Nothing holds or awaits their queue slot, so a `close` straight after this is next in line for it."""
         cache, asking = self.runtimes.cache, {approval.session for approval in self.approvals.pending()}
         return [
@@ -59,7 +59,7 @@ class Eviction:
             and (awake.stuck or not awake.runtime.busy)
         ]
 
-    async def _would_lose_something(self, awake: Awake) -> bool:
+    async def _would_lose_something(self, awake: LiveAgent) -> bool:
         if not awake.runtime.can_restore and awake.session.record.context_from is not None:
             return True
         usage = await self.backend.usage(awake.runtime)

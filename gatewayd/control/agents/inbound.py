@@ -9,12 +9,12 @@ from anyio import to_thread
 
 from gatewayd.access.client import FILE_CAPABILITIES, WRITE_FILE, answer_for_nobody
 from gatewayd.control.agents.files import serve_from_disk
-from gatewayd.control.agents.live_agent import Awake
+from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import Options
 from gatewayd.control.approvals.pending import REQUEST_PERMISSION, Approvals
 from gatewayd.control.approvals.policy import CANCELLED
+from gatewayd.control.sessions.session import Viewer
 from gatewayd.control.transcript.entries import MIXED_KINDS, STATE_KINDS, TURN_END, kinds_of, parse, update_entry
-from gatewayd.control.transcript.feed import Viewer
 from gatewayd.errors import Disconnected, GatewayError, InvalidParams, RequestCancelled
 from gatewayd.shapes import dig
 from gatewayd.tasks import explain
@@ -24,11 +24,11 @@ _INFO = "session_info_update"
 
 @dataclass(eq=False)
 class Inbound:
-    awake: Awake
+    awake: LiveAgent
     options: Options
     approvals: Approvals
-    on_unprompted_output: Callable[[Awake], None]
-    on_exit: Callable[[Awake, GatewayError], None]
+    on_unprompted_output: Callable[[LiveAgent], None]
+    on_exit: Callable[[LiveAgent, GatewayError], None]
 
     def updates(self, entries: list[bytes]) -> None:
         awake, session = self.awake, self.awake.session
@@ -86,7 +86,7 @@ class Inbound:
 
     def _audience(self, method: str, params: Any) -> list[Viewer]:
         """The last to prompt comes last."""
-        viewers = self.awake.session.feed.viewers
+        viewers = self.awake.session.viewers
         return [viewer for viewer in viewers if viewer.answers_requests and viewer.client.accepts(method, params)]
 
     async def _file(self, method: str, params: Any) -> Any:

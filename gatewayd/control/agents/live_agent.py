@@ -9,7 +9,7 @@ from gatewayd.control.sessions.session import Session
 
 
 @dataclass(eq=False)
-class Awake:
+class LiveAgent:
     session: Session
     runtime: Runtime
     env: Mapping[str, str] | None  # the client's environment that it was started with

@@ -6,9 +6,9 @@ from weakref import WeakSet
 
 from gatewayd.access.client import FILE_CAPABILITIES, Client, Login, answer_for_nobody
 from gatewayd.backend import Backend, Launch, Runtime
-from gatewayd.control.agents.catalogue import Agents
-from gatewayd.control.agents.live_agent import Awake
-from gatewayd.control.agents.processes import Pool
+from gatewayd.control.agents.catalogue import Catalogue
+from gatewayd.control.agents.live_agent import LiveAgent
+from gatewayd.control.agents.processes import Processes
 from gatewayd.control.agents.spares import Spares, Unclaimed, hand_over
 from gatewayd.errors import AUTH_REQUIRED, RemoteError
 from gatewayd.shapes import Json
@@ -41,28 +41,28 @@ class _ToClient(Unclaimed):
 
 
 class Logins:
-    def __init__(self, backend: Backend, pool: Pool, spares: Spares, agents: Agents) -> None:
+    def __init__(self, backend: Backend, processes: Processes, spares: Spares, catalogue: Catalogue) -> None:
         self._backend = backend
-        self._pool = pool
+        self._processes = processes
         self._spares = spares
-        self._agents = agents
+        self._catalogue = catalogue
         self._reserved: WeakSet[Login] = WeakSet()
 
     def launch_for(self, client: Client) -> Launch:
         assert client.agent_id is not None
         capabilities = client.capabilities_for_agent
-        return self._agents.launch(client.agent_id, client.command, client.cwd or "/", client.env, capabilities)
+        return self._catalogue.launch(client.agent_id, client.command, client.cwd or "/", client.env, capabilities)
 
     async def agent_info(self, client: Client) -> Json | None:
         """What the client's agent answers to `initialize`: remembered, else probed. A viewer starts nothing."""
         launch = self.launch_for(client)
-        if (info := self._agents.last_info(launch)) or client.role != "operator":
+        if (info := self._catalogue.last_info(launch)) or client.role != "operator":
             return info
         runtime = await self._spares.obtain(launch, None)
         self._spares.give_back(launch, runtime)
         return runtime.info
 
-    async def authenticate(self, client: Client, params: Json, refused: list[Awake]) -> Any:
+    async def authenticate(self, client: Client, params: Json, refused: list[LiveAgent]) -> Any:
         """`refused` are the client's sessions that are waiting for this. With none, it is for its next session."""
         runtime = refused[0].runtime if refused else await self._reserve(client)
         try:
@@ -74,7 +74,7 @@ class Logins:
             awake.logged_in, awake.wants_login = awake is refused[0], False
         return {} if result is None else result
 
-    async def forward(self, client: Client, method: str, params: Any, awake: list[Awake]) -> Any:
+    async def forward(self, client: Client, method: str, params: Any, awake: list[LiveAgent]) -> Any:
         if runtime := client.login.runtime or (awake[-1].runtime if awake else None):
             return await runtime.request(method, params)
         launch = self.launch_for(client)
@@ -85,7 +85,7 @@ class Logins:
         finally:
             self._spares.give_back(launch, runtime)
 
-    async def logout(self, client: Client, params: Any, awake: list[Awake]) -> Any:
+    async def logout(self, client: Client, params: Any, awake: list[LiveAgent]) -> Any:
         client.login.params = None
         try:
             return await self.forward(client, "logout", params, awake)
@@ -95,7 +95,7 @@ class Logins:
     def release(self, login: Login) -> None:
         runtime, login.runtime = login.runtime, None
         if runtime:
-            self._pool.close_soon(runtime, "log-in-unused", graceful=False)
+            self._processes.close_soon(runtime, "log-in-unused", graceful=False)
 
     async def give_way(self) -> bool:
         """Free a process that logged in and got no session. `attempt` can log in again."""
@@ -104,7 +104,7 @@ class Logins:
             self.release(unused)
         return unused is not None
 
-    async def attempt(self, awake: Awake, login: Login, request: Callable[[], Awaitable[T]]) -> T:
+    async def attempt(self, awake: LiveAgent, login: Login, request: Callable[[], Awaitable[T]]) -> T:
         """A log-in may have lived only in an earlier process, so one that worked is repeated once on this one."""
         try:
             return await request()

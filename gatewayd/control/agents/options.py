@@ -3,11 +3,10 @@
 from typing import Any
 
 from gatewayd.control.agents.identity import merge_identity
-from gatewayd.control.agents.live_agent import Awake
+from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.sessions.registry import Sessions
-from gatewayd.control.sessions.session import Session
+from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.control.transcript.entries import update_entry
-from gatewayd.control.transcript.feed import Viewer
 from gatewayd.errors import AUTH_REQUIRED, GatewayError, RemoteError
 from gatewayd.names import clean_title
 from gatewayd.shapes import Json, dig, objects
@@ -39,7 +38,7 @@ class Options:
             if response.get(name) is not None:
                 self._rows.set_control(session.row_id, name, response[name])
 
-    def note_update(self, awake: Awake, update: Json) -> None:
+    def note_update(self, awake: LiveAgent, update: Json) -> None:
         session = awake.session
         match update.pop("sessionUpdate"):
             case "available_commands_update":
@@ -53,7 +52,7 @@ class Options:
             case "session_info_update":
                 self._note_info(session, update)
 
-    async def set_mode(self, awake: Awake, params: Json, origin: Viewer | None = None) -> Any:
+    async def set_mode(self, awake: LiveAgent, params: Json, origin: Viewer | None = None) -> Any:
         result = await awake.runtime.request("session/set_mode", params)
         self._choose_mode(awake.session, params["modeId"])
         self._note_mode(awake, params["modeId"])
@@ -61,7 +60,7 @@ class Options:
         awake.session.feed.append("agent", [entry], mixed=True, origin=origin)
         return {} if result is None else result
 
-    async def set_model(self, awake: Awake, params: Json) -> Any:
+    async def set_model(self, awake: LiveAgent, params: Json) -> Any:
         result = await awake.runtime.request("session/set_model", params)
         chosen = awake.session.record.acp.runtime_options
         chosen.model_id = params["modelId"]
@@ -70,7 +69,7 @@ class Options:
         self._sessions.save(awake.session)
         return {} if result is None else result
 
-    async def set_config_option(self, awake: Awake, params: Json, origin: Viewer | None = None) -> Any:
+    async def set_config_option(self, awake: LiveAgent, params: Json, origin: Viewer | None = None) -> Any:
         result = await awake.runtime.request("session/set_config_option", params)
         session, config_id, value = awake.session, params["configId"], params["value"]
         session.record.acp.runtime_options.config[config_id] = value
@@ -98,7 +97,7 @@ class Options:
         entry = update_entry("session_info_update", title=session.record.title)
         session.feed.append("agent", [entry], mixed=True, origin=origin)
 
-    async def apply(self, awake: Awake) -> None:
+    async def apply(self, awake: LiveAgent) -> None:
         """Put the chosen options in force in a new process. The mode goes last: changing the model may reset it."""
         chosen = awake.session.record.acp.runtime_options
         what, awake.configuring = "", True
@@ -126,7 +125,7 @@ class Options:
             awake.configuring = False
         awake.configured = True
 
-    async def _apply_option(self, awake: Awake, config_id: str, value: str | bool) -> None:
+    async def _apply_option(self, awake: LiveAgent, config_id: str, value: str | bool) -> None:
         session = awake.session
         try:
             result = await awake.runtime.request("session/set_config_option", config_params(config_id, value))
@@ -152,7 +151,7 @@ class Options:
         chosen.config.update({name: mode_id for name in self._options_of(session, "mode") if name in chosen.config})
         self._sessions.save(session)
 
-    def _note_mode(self, awake: Awake, mode_id: object) -> None:
+    def _note_mode(self, awake: LiveAgent, mode_id: object) -> None:
         session = awake.session
         if not isinstance(mode_id, str):
             return
@@ -162,7 +161,7 @@ class Options:
         if awake.configured and mode_id != session.record.acp.runtime_options.mode_id:
             self._choose_mode(session, mode_id)
 
-    def _note_config(self, awake: Awake, options: object) -> None:
+    def _note_config(self, awake: LiveAgent, options: object) -> None:
         session = awake.session
         if not isinstance(options, list):
             return

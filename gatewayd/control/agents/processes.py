@@ -6,17 +6,17 @@ from typing import Any
 
 from gatewayd.backend import Backend, Launch, Runtime, RuntimeEvents
 from gatewayd.config import Settings
-from gatewayd.control.agents.catalogue import Agents
+from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.errors import Refused
 from gatewayd.tasks import Tasks, outcome_of
 
 
-class Pool:
-    def __init__(self, backend: Backend, agents: Agents, settings: Settings, tasks: Tasks) -> None:
+class Processes:
+    def __init__(self, backend: Backend, catalogue: Catalogue, settings: Settings, tasks: Tasks) -> None:
         # Asked in order when the pool is full. Each frees a runtime if it can, and says whether to look again.
         self.room_makers: list[Callable[[], Awaitable[bool]]] = []
         self._backend = backend
-        self._agents = agents
+        self._catalogue = catalogue
         self._settings = settings
         self._tasks = tasks
         self._starting: set[asyncio.Task[Any] | None] = set()
@@ -45,7 +45,7 @@ class Pool:
             self._starting.remove(asyncio.current_task())
         self._running.add(runtime)
         try:
-            self._agents.remember_info(launch, runtime.info)
+            self._catalogue.remember_info(launch, runtime.info)
         except Exception:
             self.close_soon(runtime, "start-failed")
             raise

@@ -8,10 +8,10 @@ import anyio
 from gatewayd.backend import Backend, CannotRestore, OpenedSession
 from gatewayd.config import Settings
 from gatewayd.control.agents.identity import merge_identity, resume_session_id
-from gatewayd.control.agents.live_agent import Awake
+from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.logins import Logins
 from gatewayd.control.agents.options import Options
-from gatewayd.control.sessions.brought import Context
+from gatewayd.control.sessions.brought import Brought
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json, objects
@@ -20,7 +20,7 @@ from gatewayd.store.records import Identity, SessionRecord
 TOOLS_SERVER = "gatewayd"
 
 
-class Waking:
+class Restorer:
     def __init__(
         self, backend: Backend, sessions: Sessions, options: Options, logins: Logins, settings: Settings, state_dir: str
     ) -> None:
@@ -33,11 +33,11 @@ class Waking:
         arguments = ["-P", "-m", "gatewayd", "mcp", "--state-dir", state_dir]
         self._tools = {"name": TOOLS_SERVER, "command": sys.executable, "args": arguments, "env": []}
 
-    async def open(self, awake: Awake, context: Context) -> Json:
+    async def open(self, awake: LiveAgent, brought: Brought) -> Json:
         """Return the agent's response."""
         timeout = self._settings.current.runtime.start_timeout
         with anyio.move_on_after(timeout):
-            opened = await self._restore_or_begin(awake, context)
+            opened = await self._restore_or_begin(awake, brought)
             self._options.note_opened(awake.session, opened.response)
             # The process stays up so that the user can choose again. A turn retries, and is refused if that fails.
             with suppress(GatewayError):
@@ -45,14 +45,14 @@ class Waking:
             return opened.response
         raise GatewayError("start_timeout", f"The agent did not open the session within {timeout:g} s.")
 
-    async def _restore_or_begin(self, awake: Awake, context: Context) -> OpenedSession:
+    async def _restore_or_begin(self, awake: LiveAgent, brought: Brought) -> OpenedSession:
         session, record = awake.session, awake.session.record
-        params = self._params(record, context)
+        params = self._params(record, brought)
 
         async def ensure(resume_id: str | None) -> OpenedSession:
             return await self._logins.attempt(
                 awake,
-                context.login,
+                brought.login,
                 lambda: self._backend.ensure_session(awake.runtime, session.key, params, resume_id),
             )
 
@@ -83,11 +83,11 @@ class Waking:
         self._sessions.save(session)
         return opened
 
-    def _params(self, record: SessionRecord, context: Context) -> Json:
-        servers = [each for each in objects(context.open_params.get("mcpServers")) if each.get("name") != TOOLS_SERVER]
+    def _params(self, record: SessionRecord, brought: Brought) -> Json:
+        servers = [each for each in objects(brought.open_params.get("mcpServers")) if each.get("name") != TOOLS_SERVER]
         if self._settings.current.tools.enabled:
             servers.append(self._tools)
-        params = {**context.open_params, "cwd": record.cwd, "mcpServers": servers}
+        params = {**brought.open_params, "cwd": record.cwd, "mcpServers": servers}
         if record.additional_directories:
             params["additionalDirectories"] = record.additional_directories
         if record.system_prompt is not None:

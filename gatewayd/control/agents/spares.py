@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gatewayd.backend import Launch, Runtime, RuntimeEvents
-from gatewayd.control.agents.catalogue import Agents
-from gatewayd.control.agents.processes import Pool
+from gatewayd.control.agents.catalogue import Catalogue
+from gatewayd.control.agents.processes import Processes
 from gatewayd.errors import GatewayError, MethodNotFound
 from gatewayd.tasks import Clock, Tasks, outcome_of
 
@@ -55,9 +55,9 @@ class _Spare:
 
 
 class Spares:
-    def __init__(self, pool: Pool, agents: Agents, tasks: Tasks, clock: Clock) -> None:
-        self._pool = pool
-        self._agents = agents
+    def __init__(self, processes: Processes, catalogue: Catalogue, tasks: Tasks, clock: Clock) -> None:
+        self._processes = processes
+        self._catalogue = catalogue
         self._tasks = tasks
         self._clock = clock
         self._by_agent: dict[str, _Spare] = {}
@@ -69,7 +69,7 @@ class Spares:
         """The spare if it was launched the same way, else a new process. The caller now has to close it."""
         spare = self._matching(launch)
         if spare is None:
-            return await self._pool.start(launch, session_key, Unclaimed(lambda: None))
+            return await self._processes.start(launch, session_key, Unclaimed(lambda: None))
         del self._by_agent[launch.agent_id]
         try:
             return await outcome_of(spare.starting)
@@ -80,8 +80,8 @@ class Spares:
 
     def give_back(self, launch: Launch, runtime: Runtime) -> None:
         """A process from `obtain` in which no session was opened."""
-        if runtime.failure or not self._agents.config(launch.agent_id).warm or self._matching(launch):
-            self._pool.close_soon(runtime, "not-needed")
+        if runtime.failure or not self._catalogue.config(launch.agent_id).warm or self._matching(launch):
+            self._processes.close_soon(runtime, "not-needed")
         else:
             hand_over(runtime, Unclaimed(self._drop_failed))
             started: asyncio.Future[Runtime] = asyncio.Future()
@@ -91,7 +91,7 @@ class Spares:
     def prepare(self, launch: Launch) -> None:
         if spare := self._matching(launch):
             spare.expires_at = self._clock() + SPARE_SECONDS
-        elif self._agents.config(launch.agent_id).warm:
+        elif self._catalogue.config(launch.agent_id).warm:
             self._keep(launch, self._tasks.spawn(self._start_if_room(launch)))
 
     def drop(self, agent_id: str, reason: str) -> None:
@@ -118,10 +118,10 @@ class Spares:
         starting.add_done_callback(lambda _: self._drop_failed())
 
     async def _start_if_room(self, launch: Launch) -> Runtime:
-        has_room = await self._pool.has_room()
+        has_room = await self._processes.has_room()
         if not has_room and any(spare.starting is asyncio.current_task() for spare in self._by_agent.values()):
             raise GatewayError("max_runtimes", "There is no room for a spare.")  # unclaimed, it evicts nobody
-        return await self._pool.start(launch, None, Unclaimed(self._drop_failed))
+        return await self._processes.start(launch, None, Unclaimed(self._drop_failed))
 
     def _drop_failed(self) -> None:
         for agent_id, spare in list(self._by_agent.items()):
@@ -132,7 +132,7 @@ class Spares:
     def _discard(self, spare: _Spare, reason: str) -> None:
         starting = spare.starting
         if not starting.cancel() and not starting.cancelled() and not starting.exception():
-            self._pool.close_soon(starting.result(), f"spare-{reason}", graceful=False)
+            self._processes.close_soon(starting.result(), f"spare-{reason}", graceful=False)
 
     async def give_way(self) -> bool:
         agent_id = next(iter(self._by_agent), None)

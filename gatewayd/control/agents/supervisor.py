@@ -9,14 +9,14 @@ from typing import NamedTuple
 import structlog
 
 from gatewayd.backend import RuntimeEvents
-from gatewayd.control.agents.catalogue import Agents
+from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.keyed_queue import KeyedAsyncQueue
-from gatewayd.control.agents.live_agent import Awake
-from gatewayd.control.agents.processes import Pool
-from gatewayd.control.agents.restoring import Waking
+from gatewayd.control.agents.live_agent import LiveAgent
+from gatewayd.control.agents.processes import Processes
+from gatewayd.control.agents.restoring import Restorer
 from gatewayd.control.agents.runtime_cache import RuntimeCache
 from gatewayd.control.agents.spares import Spares, hand_over
-from gatewayd.control.sessions.brought import Contexts
+from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.session import Run, Session
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 class Woken(NamedTuple):
-    awake: Awake
+    awake: LiveAgent
     response: Json
 
 
@@ -38,15 +38,15 @@ class _Crashes(NamedTuple):
 
 
 @dataclass(eq=False)
-class Runtimes:
-    cache: RuntimeCache[Awake]
+class Supervisor:
+    cache: RuntimeCache[LiveAgent]
     queue: KeyedAsyncQueue
-    pool: Pool
+    pool: Processes
     spares: Spares
-    agents: Agents
-    contexts: Contexts
-    waking: Waking
-    events_for: Callable[[Awake], RuntimeEvents]
+    agents: Catalogue
+    brought: BroughtBySession
+    waking: Restorer
+    events_for: Callable[[LiveAgent], RuntimeEvents]
     tasks: Tasks
     clock: Clock
     _starting: dict[str, asyncio.Task[Woken]] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Runtimes:
     def has_process(self, session: Session) -> bool:
         return session.key in self.cache or session.key in self._starting
 
-    async def ensure(self, session: Session) -> Awake:
+    async def ensure(self, session: Session) -> LiveAgent:
         """Returns at once if the agent is up, even during a turn."""
         awake = self.cache.get(session.key)
         if awake is None or awake.stuck or self._lacks_newer_keys(awake):
@@ -82,7 +82,7 @@ class Runtimes:
             self.pool.close_soon(awake.runtime, reason, graceful=graceful)
         return self.tasks.spawn(self._hold_slot_until_gone(session.key, awake, reason))
 
-    def exited(self, awake: Awake, error: GatewayError) -> None:
+    def exited(self, awake: LiveAgent, error: GatewayError) -> None:
         key = awake.session.key
         log.warning("agent.exited", session=key, lease_id=awake.runtime.lease_id, reason=error.reason)
         now = self.clock()
@@ -105,30 +105,30 @@ class Runtimes:
         elif run.record.reports_to_parent and not session.queue:
             self.close(session, "subagent-finished")
 
-    def _lacks_newer_keys(self, awake: Awake) -> bool:
+    def _lacks_newer_keys(self, awake: LiveAgent) -> bool:
         """It wants a log-in, and a client has since brought another environment, which may hold the key."""
         session = awake.session
-        return awake.wants_login and awake.env != self.contexts.of(session).env and not self.queue.pending(session.key)
+        return awake.wants_login and awake.env != self.brought.of(session).env and not self.queue.pending(session.key)
 
     async def _start(self, session: Session) -> Woken:
         try:
             async with self.queue.slot(session.key):
                 if crashes := self._crashes.get(session.key):
                     await asyncio.sleep(crashes.retry_at - self.clock())
-                await self.contexts.await_editors(session)
+                await self.brought.await_editors(session)
                 return await self._launch_and_open(session)
         finally:
             if self._starting.get(session.key) is asyncio.current_task():
                 del self._starting[session.key]
 
     async def _launch_and_open(self, session: Session) -> Woken:
-        record, context = session.record, self.contexts.of(session)
+        record, context = session.record, self.brought.of(session)
         launch = self.agents.launch(
             record.owner.agent_id, record.command, record.cwd, context.env, context.capabilities
         )
         logged_in, context.login.runtime = context.login.runtime, None
         runtime = logged_in or await self.spares.obtain(launch, session.key)
-        awake = Awake(session, runtime, context.env, logged_in=logged_in is not None)
+        awake = LiveAgent(session, runtime, context.env, logged_in=logged_in is not None)
         try:
             hand_over(runtime, self.events_for(awake))
             response = await self.waking.open(awake, context)
@@ -143,7 +143,7 @@ class Runtimes:
         self.spares.prepare(launch)
         return Woken(awake, response)
 
-    async def _hold_slot_until_gone(self, key: str, awake: Awake | None, reason: str) -> None:
+    async def _hold_slot_until_gone(self, key: str, awake: LiveAgent | None, reason: str) -> None:
         async with self.queue.slot(key):
             if awake:
                 await self.pool.close(awake.runtime, reason)

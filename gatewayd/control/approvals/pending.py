@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from gatewayd.control.approvals.policy import CANCELLED, Policy, automatic_answer, selected
 from gatewayd.control.sessions.registry import Sessions
-from gatewayd.control.sessions.session import Session
-from gatewayd.control.transcript.feed import Viewer
+from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.errors import InvalidParams, NotFound
 from gatewayd.shapes import Json, dig, objects
 from gatewayd.tasks import Tasks, now_ms
@@ -52,7 +51,7 @@ class Approvals:
         self._open[approval.id] = approval
         try:
             for audience in (session, *self._sessions.ancestors(session)):
-                for viewer in audience.feed.viewers:
+                for viewer in audience.viewers:
                     self._offer(approval, viewer)
             self._announce()
             return await approval.answer

@@ -1,8 +1,7 @@
 """The settings that a session takes from its ancestors and its agent."""
 
 from gatewayd.access.visibility import Requester
-from gatewayd.config import Permissions
-from gatewayd.control.agents.catalogue import Agents
+from gatewayd.config import Permissions, Settings
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.shapes import Json, dig, objects
@@ -26,19 +25,19 @@ def automatic_answer(permissions: Permissions, request: Json) -> Json | None:
 
 
 class Policy:
-    def __init__(self, sessions: Sessions, agents: Agents) -> None:
+    def __init__(self, sessions: Sessions, settings: Settings) -> None:
         self._sessions = sessions
-        self._agents = agents
+        self._settings = settings
 
     def permissions(self, session: Session) -> Permissions:
         line = [session, *self._sessions.ancestors(session)]
         chosen = next((each.record.permissions for each in line if each.record.permissions), None)
-        return chosen or self._agents.config(line[-1].record.owner.agent_id).permissions
+        return chosen or self._settings.current.agent(line[-1].record.owner.agent_id).permissions
 
     def requester(self, session: Session) -> Requester:
         """A sandbox is inherited, or spawning another agent would be a way out of it."""
         line = [session, *self._sessions.ancestors(session)]
         sandboxed = any(
-            each.record.sandboxed or self._agents.config(each.record.owner.agent_id).sandboxed for each in line
+            each.record.sandboxed or self._settings.current.agent(each.record.owner.agent_id).sandboxed for each in line
         )
         return Requester(session.key, session.record.owner.agent_id, sandboxed)

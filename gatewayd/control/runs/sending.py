@@ -4,8 +4,7 @@ from typing import Literal
 
 from gatewayd.access.client import Client
 from gatewayd.control.runs.scheduler import Runs
-from gatewayd.control.sessions.session import Run, Session, new_run_id
-from gatewayd.control.transcript.feed import Viewer
+from gatewayd.control.sessions.session import Run, Session, Viewer, new_run_id
 from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord
 from gatewayd.store.runs import RunRows

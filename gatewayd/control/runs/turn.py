@@ -7,15 +7,14 @@ from typing import Any
 
 from gatewayd.backend import Backend
 from gatewayd.config import Settings
-from gatewayd.control.agents.live_agent import Awake
+from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.logins import Logins
 from gatewayd.control.agents.options import Options
-from gatewayd.control.agents.supervisor import Runtimes
+from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.sessions.registry import Sessions
-from gatewayd.control.sessions.session import Run, new_run_id
+from gatewayd.control.sessions.session import Run, Viewer, new_run_id
 from gatewayd.control.transcript.entries import prompt_entries, text_block
-from gatewayd.control.transcript.feed import Viewer
 from gatewayd.control.transcript.pages import Page, ending_of
 from gatewayd.errors import GatewayError, RemoteError
 from gatewayd.shapes import Json, dig
@@ -30,7 +29,7 @@ _RECAP_MESSAGE_CHARACTERS = 4_000
 @dataclass(frozen=True)
 class TurnServices:
     backend: Backend
-    runtimes: Runtimes
+    runtimes: Supervisor
     sessions: Sessions
     options: Options
     logins: Logins
@@ -48,7 +47,7 @@ class Turn:
         self.run = run
         self._services = services
         self._finish = finish
-        self._awake: Awake | None = None  # set once the agent has the prompt
+        self._awake: LiveAgent | None = None  # set once the agent has the prompt
         self._stopping_as: RunStatus | None = None
         self._timers: list[asyncio.TimerHandle] = []
         self._task = services.tasks.spawn(self._execute(request))
@@ -93,7 +92,7 @@ class Turn:
         try:
             awake = await runtimes.ensure(run.session)
             async with runtimes.queue.slot(run.session.key):
-                login = runtimes.contexts.of(run.session).login
+                login = runtimes.brought.of(run.session).login
                 response = await self._services.logins.attempt(awake, login, lambda: self._prompt(awake, request))
             if not isinstance(dig(response, "stopReason"), str):
                 raise GatewayError("agent_protocol", "The agent answered the prompt without a `stopReason`.")
@@ -106,7 +105,7 @@ class Turn:
             run.session.record.needs_recap = awake.wants_login = False
             self._settled(self._stopping_as or ("cancelled" if response["stopReason"] == "cancelled" else "done"))
 
-    async def _prompt(self, awake: Awake, request: Json) -> Any:
+    async def _prompt(self, awake: LiveAgent, request: Json) -> Any:
         session, record = awake.session, awake.session.record
         before_prompt = (self.run.record.first_seq or 1) - 1
         if self._stopping_as:  # during a repeated log-in

@@ -20,18 +20,18 @@ class _Environment(dict[str, str]):
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class Brought:
     env: Mapping[str, str] | None = None  # None: the daemon's
     capabilities: Json = field(default_factory=dict)
     open_params: Json = field(default_factory=dict)  # MCP servers, `_meta`, and whatever else opens a session
     login: Login = field(default_factory=Login)
 
 
-class Contexts:
+class BroughtBySession:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._editors_due = 0.0
-        self._by_key: OrderedDict[str, Context] = OrderedDict()
+        self._by_key: OrderedDict[str, Brought] = OrderedDict()
         self._environments: WeakValueDictionary[int, _Environment] = WeakValueDictionary()
 
     def shared(self, env: dict[str, str]) -> Mapping[str, str]:
@@ -39,8 +39,8 @@ class Contexts:
         known = self._environments.setdefault(hash(frozenset(env.items())), _Environment(env))
         return known if known == env else env
 
-    def of(self, session: Session) -> Context:
-        return self._by_key.get(session.key) or Context()
+    def of(self, session: Session) -> Brought:
+        return self._by_key.get(session.key) or Brought()
 
     def expect_editors(self) -> None:
         """This daemon was started by a client and has no keys of its own, and editors are about to reconnect."""
@@ -54,28 +54,28 @@ class Contexts:
     def adopt(self, session: Session, client: Client, open_params: Json | None = None) -> None:
         if client.role != "operator":
             return
-        context = self.of(session)
-        if client.env is not None and client.env is not context.env:
-            context = replace(context, env=client.env)
-        if open_params is not None and (client.local or not context.open_params):
-            context = replace(context, open_params=open_params)
-        if client.capabilities is not None and client.login is not context.login:
+        brought = self.of(session)
+        if client.env is not None and client.env is not brought.env:
+            brought = replace(brought, env=client.env)
+        if open_params is not None and (client.local or not brought.open_params):
+            brought = replace(brought, open_params=open_params)
+        if client.capabilities is not None and client.login is not brought.login:
             same_agent = client.agent_id == session.record.owner.agent_id
-            login = client.login if same_agent and (client.login.params or not context.login.params) else context.login
-            context = replace(context, capabilities=client.capabilities_for_agent, login=login)
-        self._keep(session, context)
+            login = client.login if same_agent and (client.login.params or not brought.login.params) else brought.login
+            brought = replace(brought, capabilities=client.capabilities_for_agent, login=login)
+        self._keep(session, brought)
 
     def inherit(self, child: Session, parent: Session) -> None:
-        context = self.of(parent)
+        brought = self.of(parent)
         same_agent = child.record.owner.agent_id == parent.record.owner.agent_id
-        self._keep(child, Context(context.env, login=Login(context.login.params if same_agent else None)))
+        self._keep(child, Brought(brought.env, login=Login(brought.login.params if same_agent else None)))
 
     def forget(self, session: Session) -> None:
         self._by_key.pop(session.key, None)
 
-    def _keep(self, session: Session, context: Context) -> None:
-        self._by_key[session.key] = context
+    def _keep(self, session: Session, brought: Brought) -> None:
+        self._by_key[session.key] = brought
         self._by_key.move_to_end(session.key)
-        # Not below 5,000 however small `sessions.max` is: a lost context changes where an agent's keys come from.
+        # Not below 5,000 however small `sessions.max` is: losing one changes where an agent's keys come from.
         while len(self._by_key) > max(self._settings.current.sessions.max, 5000):
             self._by_key.popitem(last=False)

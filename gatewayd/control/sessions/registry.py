@@ -21,6 +21,8 @@ from gatewayd.store.sessions import Position, Query
 from gatewayd.store.store import Store
 from gatewayd.tasks import now_ms
 
+_PREFIX_CANDIDATES = 1000
+
 
 def new_session_id() -> str:
     return str(uuid.uuid4())
@@ -31,7 +33,7 @@ class Sessions:
         self.watchers: set[Callable[[Session], None]] = set()
         self._store = store
         self._rows = store.sessions
-        self._backend_name = backend_name
+        self.backend_name = backend_name
         self._in_use: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._unsaved: set[Session] = set()
         self._last_activity_at = 0
@@ -43,6 +45,25 @@ class Sessions:
             return None if session.deleted else session
         stored = self._rows.get(key)
         return self._in_memory(*stored) if stored else None
+
+    def key_of_label(self, label: str) -> str | None:
+        return self._rows.key_of_label(label)
+
+    def key_of_id(self, session_id: str) -> str | None:
+        return self._rows.key_of_session_id(session_id)
+
+    def keys_by_prefix(self, prefix: str) -> list[str]:
+        return self._rows.keys_by_prefix(prefix, _PREFIX_CANDIDATES)
+
+    def agent_ids(self) -> list[str]:
+        """Of the agents that have a session."""
+        return self._rows.agents()
+
+    def count(self) -> int:
+        return self._rows.count()
+
+    def parent(self, session: Session) -> Session | None:
+        return self.get(session.record.owner.parent_session_key)
 
     def ancestors(self, session: Session) -> list[Session]:
         """The parent first."""
@@ -86,12 +107,12 @@ class Sessions:
             parent_session_key=parent_key,
             lineage=(*parent.record.owner.lineage, parent.key) if parent else (),
             agent_id=agent_id,
-            backend=self._backend_name,
+            backend=self.backend_name,
             gateway_instance_id=self._store.gateway_instance_id,
             created_at=now,
         )
         meta = SessionAcpMeta(
-            backend=self._backend_name,
+            backend=self.backend_name,
             agent=agent_id,
             runtime_session_name=key,
             identity=identity or Identity(),
@@ -104,6 +125,9 @@ class Sessions:
         session = self._in_memory(self._rows.insert(record), record)
         self.announce(session)
         return session
+
+    def add_id(self, session: Session, session_id: str) -> None:
+        self._rows.add_session_id(session.row_id, session_id)
 
     def free_label(self, label: str | None, for_key: str) -> str | None:
         if label is None:

@@ -4,9 +4,10 @@ import asyncio
 import random
 import time
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from gatewayd.access.client import Client
-from gatewayd.control.transcript.feed import Feed, Viewer
+from gatewayd.control.transcript.feed import Feed, Follower
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord, SessionRecord
@@ -17,6 +18,7 @@ class Session:
     row_id: int
     record: SessionRecord
     feed: Feed
+    viewers: "list[Viewer]" = field(default_factory=list)  # whoever prompted last comes last
     active: "Run | None" = None
     queue: "list[Run]" = field(default_factory=list)
     deleted: bool = False
@@ -29,6 +31,47 @@ class Session:
     def runs(self) -> "list[Run]":
         """Those that have not ended."""
         return [self.active, *self.queue] if self.active else list(self.queue)
+
+
+class Caller(NamedTuple):
+    client: Client
+    session: Session | None  # the one that it acts for; None: a person, for themselves
+
+    @property
+    def is_agent(self) -> bool:
+        """A person who acts for a session needs nobody's approval, and an agent may."""
+        return self.client.role == "agent"
+
+
+class Viewer(Follower):
+    """A client that is attached to a session. `AcpViewer` is the kind that an agent's requests can go to."""
+
+    def __init__(self, session: Session, client: Client, position: int) -> None:
+        super().__init__(session.feed, client.peer, position)
+        self.session = session  # which keeps it, and so its feed, the one that look-ups find
+        self.client = client
+        self.has_prompted = False
+        session.viewers.insert(0, self)
+
+    def relay(self, method: str, params: Any) -> None:
+        """Pass on a notification from the agent that is not an update."""
+
+    @property
+    def answers_requests(self) -> bool:
+        return False
+
+    async def ask(self, method: str, params: Json) -> Any:
+        raise NotImplementedError
+
+    def note_prompt(self) -> None:
+        self.has_prompted = True
+        self.session.viewers.remove(self)
+        self.session.viewers.append(self)
+
+    def detach(self) -> None:
+        if self.attached:
+            self.session.viewers.remove(self)
+        super().detach()
 
 
 @dataclass(eq=False, slots=True)

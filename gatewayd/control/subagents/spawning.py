@@ -3,12 +3,14 @@
 import os
 from dataclasses import dataclass
 
+from gatewayd.access.client import Client
 from gatewayd.config import Settings
+from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.options import Options
 from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.runs.scheduler import Runs
 from gatewayd.control.runs.sending import new_run
-from gatewayd.control.sessions.brought import Contexts
+from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions, new_session_id
 from gatewayd.control.sessions.session import Run, Session
 from gatewayd.control.transcript.entries import text_block
@@ -16,7 +18,7 @@ from gatewayd.control.transcript.pages import Page, answer_text, ending_of
 from gatewayd.errors import InvalidParams, Refused
 from gatewayd.names import existing_directory, is_within
 from gatewayd.shapes import dig
-from gatewayd.store.records import RunRecord, RuntimeOptions, SessionMode, SubagentRecord
+from gatewayd.store.records import RuntimeOptions, SessionMode, SubagentRecord
 from gatewayd.store.runs import SubagentRows
 from gatewayd.tasks import now_ms
 
@@ -28,9 +30,10 @@ class Subagents:
     sessions: Sessions
     runs: Runs
     registry: SubagentRows
-    contexts: Contexts
+    brought: BroughtBySession
     options: Options
     approvals: Approvals
+    catalogue: Catalogue
     settings: Settings
 
     def check_spawn(self, parent: Session, cwd: str | None) -> str:
@@ -62,18 +65,27 @@ class Subagents:
         if len(parents) >= limits.max_running:
             raise Refused("max_running", f"{limits.max_running} sub-agents {advice}")
 
-    def spawn(
+    async def spawn(
         self,
         parent: Session,
+        client: Client,
         task: str,
-        agent_id: str,
+        agent_id: str | None,
         *,
         cwd: str | None,
         label: str | None,
         mode: SessionMode,
         timeout_seconds: float | None,
     ) -> Run:
-        """Never awaits, so no race gets past a limit and no kill misses a child."""
+        agent_id = agent_id or parent.record.owner.agent_id
+        if agent_id != parent.record.owner.agent_id:
+            self.catalogue.command(agent_id)
+            if client.role == "agent":
+                self.check_spawn(parent, cwd)  # do not ask a person about what would be refused
+                await self.ask_person(parent, f"Spawn a {agent_id} sub-agent", task)
+        if self.brought.of(parent).env is None:
+            self.brought.adopt(parent, client)
+        # No await from here on, so no race gets past a limit and no kill misses a child.
         directory = self.check_spawn(parent, cwd)
         self.runs.check_accepting()
         same_agent = agent_id == parent.record.owner.agent_id
@@ -90,7 +102,7 @@ class Subagents:
             command=parent.record.command if same_agent else None,
             additional_directories=parent.record.additional_directories if same_agent else (),
         )
-        self.contexts.inherit(child, parent)
+        self.brought.inherit(child, parent)
         request = {"prompt": [text_block(task)]}
         return self.runs.submit(new_run(child, request, timeout_seconds=timeout_seconds, reports_to_parent=True))
 
@@ -106,11 +118,8 @@ class Subagents:
         if dig(answer, "outcome", "optionId") != "allow":
             raise Refused("not_approved", f"The user did not allow this: {title}. Do the work yourself, or ask them.")
 
-    def collected(self, parent: Session, record: RunRecord) -> None:
-        """The parent has read this result through `wait`, so it need not be told again."""
-        for run in list(parent.queue):
-            if run.record.result_of == record.run_id:
-                self.runs.cancel(run)
+    def entry(self, child: Session) -> SubagentRecord | None:
+        return self.registry.get(child.row_id)
 
     def mark_terminated(self, child: Session) -> None:
         if entry := self.registry.get(child.row_id):

@@ -1,30 +1,28 @@
-"""Store, then send. A feed numbers and commits a session's entries; each viewer follows it at its own pace."""
+"""Store, then send. A feed numbers and commits a session's entries; each follower reads it at its own pace."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gatewayd.access.client import Client
 from gatewayd.control.transcript.entries import notice_entry
-from gatewayd.shapes import Json
+from gatewayd.rpc.peer import Peer
 from gatewayd.store.journal import Batch, Journal, Role
 from gatewayd.tasks import Tasks, now_ms
 
-if TYPE_CHECKING:
-    from gatewayd.control.sessions.session import Session
-
 
 class Feed:
-    __slots__ = ("head", "journal", "last_entry_at", "row_id", "viewers")
+    __slots__ = ("followers", "head", "journal", "last_entry_at", "row_id")
 
     def __init__(self, journal: Journal, row_id: int) -> None:
         self.journal = journal
         self.row_id = row_id
         self.head = journal.last_seq(row_id)
         self.last_entry_at = 0
-        self.viewers: list[Viewer] = []  # whoever prompted last comes last
+        self.followers: list[Follower] = []
 
-    def append(self, role: Role, entries: list[bytes], *, mixed: bool = False, origin: "Viewer | None" = None) -> None:
+    def append(
+        self, role: Role, entries: list[bytes], *, mixed: bool = False, origin: "Follower | None" = None
+    ) -> None:
         self.publish(self.write(role, entries, mixed=mixed), origin)
 
     def notice(self, reason: str, text: str) -> None:
@@ -36,33 +34,31 @@ class Feed:
         self.journal.append(self.row_id, batch)
         return batch
 
-    def publish(self, batch: Batch, origin: "Viewer | None" = None) -> None:
+    def publish(self, batch: Batch, origin: "Follower | None" = None) -> None:
         """The second half, once the batch is committed. `origin` already knows what is in it."""
         self.head, self.last_entry_at = batch.last_seq, batch.at
         if origin:
             origin.known.append(batch.last_seq)
-        for viewer in self.viewers:
-            viewer.offer(batch)
+        for follower in self.followers:
+            follower.offer(batch)
 
 
-class Viewer:
+class Follower:
     """A client's place in a feed. One that falls behind holds only that number, and catches up from the journal."""
 
-    def __init__(self, session: "Session", client: Client, position: int) -> None:
-        self.session = session  # which keeps it, and so this feed, the one that look-ups find
-        self.feed = feed = session.feed
-        self.client = client
+    def __init__(self, feed: Feed, peer: Peer, position: int) -> None:
+        self.feed = feed
         self.position = position
         self.started = False
         self.attached = True
-        self.has_prompted = False
-        self.known: list[int] = []
-        self._channel = client.peer.channel
+        self.known: list[int] = []  # the last seq of each batch that it need not be sent
+        self._peer = peer
+        self._channel = peer.channel
         self._waiting: list[tuple[int, Callable[[], object]]] = []
         self._catching_up: asyncio.Task[None] | None = None
         self._tasks = Tasks()
-        feed.viewers.insert(0, self)
-        client.peer.on_close.append(self.detach)
+        feed.followers.append(self)
+        peer.on_close.append(self.detach)
 
     def render(self, batch: Batch) -> list[bytes]:
         raise NotImplementedError
@@ -71,27 +67,17 @@ class Viewer:
         if messages:
             self._channel.send(messages)
 
-    def relay(self, method: str, params: Any) -> None:
-        """Pass on a notification from the agent that is not an update."""
-
-    @property
-    def answers_requests(self) -> bool:
-        return False
-
-    async def ask(self, method: str, params: Json) -> Any:
-        raise NotImplementedError
-
     def start(self) -> None:
         """Nothing is sent before this, so that a response can go first."""
         self.started = True
         self._catch_up_later()
 
     def run(self, sending: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Until it is done or the viewer detaches. If it fails, better no connection than one with a silent gap."""
+        """Until it is done or the follower detaches. If it fails, better no connection than one with a silent gap."""
 
         def hang_up_on_failure(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and task.exception():
-                self.client.peer.close()
+                self._peer.close()
 
         task = self._tasks.spawn(sending)
         task.add_done_callback(hang_up_on_failure)
@@ -101,17 +87,12 @@ class Viewer:
         if not self.attached:
             return
         self.attached = False
-        self.feed.viewers.remove(self)
-        if self.detach in self.client.peer.on_close:
-            self.client.peer.on_close.remove(self.detach)
+        self.feed.followers.remove(self)
+        if self.detach in self._peer.on_close:
+            self._peer.on_close.remove(self.detach)
         self._tasks.cancel()
         while self._waiting:
             self._waiting.pop(0)[1]()
-
-    def note_prompt(self) -> None:
-        self.has_prompted = True
-        self.feed.viewers.remove(self)
-        self.feed.viewers.append(self)
 
     def offer(self, batch: Batch) -> None:
         if self._keeping_up:

@@ -1,13 +1,19 @@
-"""A session as clients see it, and the cursors that page through sessions."""
+"""A session as clients see it: its row, and its status."""
 
-import re
+from dataclasses import dataclass
 
-from gatewayd.api.call import Call
+from msgspec.structs import asdict
+
+from gatewayd.backend import Backend, RuntimeUsage
 from gatewayd.codec import Model
 from gatewayd.config import Permissions
-from gatewayd.errors import InvalidParams
+from gatewayd.control.agents.options import USAGE, Options
+from gatewayd.control.agents.supervisor import Supervisor
+from gatewayd.control.approvals.pending import Approvals
+from gatewayd.control.sessions.session import Session
+from gatewayd.shapes import Json
 from gatewayd.store.records import Identity, RuntimeOptions, SessionMode, SessionRecord, SessionState
-from gatewayd.store.sessions import Position, Query
+from gatewayd.tasks import now_ms
 
 
 class Row(Model, kw_only=True):
@@ -63,18 +69,31 @@ def row_of(record: SessionRecord) -> Row:
     )
 
 
-def format_cursor(place: tuple[int, int] | None) -> str | None:
-    return "-".join(map(str, place)) if place else None
+class Status(Row, kw_only=True):
+    runtime: RuntimeUsage | None
+    queued: int
+    usage: Json | None
+    pending_approvals: int
+    silent_ms: int | None  # since the running turn's last update
+    last_seq: int
 
 
-def cursor_numbers(cursor: str) -> list[int]:
-    parts = cursor.split("-")
-    if len(parts) != 2 or not all(re.fullmatch(r"[0-9]{1,18}", part) for part in parts):
-        raise InvalidParams("invalid_cursor", "That `cursor` is not a `nextCursor` that this method gave.")
-    return [int(part) for part in parts]
+@dataclass(eq=False)
+class Overview:
+    supervisor: Supervisor
+    options: Options
+    approvals: Approvals
+    backend: Backend
 
-
-def visible_page(call: Call, query: Query, cursor: str | None, limit: int) -> tuple[list[SessionRecord], str | None]:
-    after = Position(*cursor_numbers(cursor)) if cursor else None
-    records, more = call.gateway.sessions.page(query._replace(scope=call.scope(), after=after), limit)
-    return list(filter(call.can_see, records)), format_cursor(more)
+    async def status(self, session: Session) -> Status:
+        agent = self.supervisor.cache.peek(session.key)
+        runtime = await self.backend.usage(agent.runtime) if agent else None
+        return Status(
+            **asdict(row_of(session.record)),
+            runtime=runtime,
+            queued=len(session.queue),
+            usage=self.options.reported(session, USAGE).get(USAGE),
+            pending_approvals=sum(approval.session is session for approval in self.approvals.pending()),
+            silent_ms=max(0, now_ms() - session.feed.last_entry_at) if session.active else None,
+            last_seq=session.feed.head,
+        )

@@ -1,0 +1,64 @@
+"""Changing a session's names, policy, mode, model and options."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import UNSET, UnsetType
+
+from gatewayd.config import Permissions
+from gatewayd.control.agents.options import Options, config_params
+from gatewayd.control.agents.supervisor import Supervisor
+from gatewayd.control.sessions.registry import Sessions
+from gatewayd.control.sessions.session import Session, Viewer
+from gatewayd.shapes import Json
+from gatewayd.store.records import RuntimeOptions
+
+
+@dataclass(eq=False)
+class Changes:
+    sessions: Sessions
+    supervisor: Supervisor
+    options: Options
+
+    async def patch(
+        self,
+        session: Session,
+        label: str | UnsetType | None,
+        title: str | UnsetType | None,
+        runtime_options: RuntimeOptions | UnsetType | None,
+        permissions: Permissions | UnsetType | None,
+    ) -> None:
+        record = session.record
+        if label is not UNSET:
+            self.sessions.free_label(label, session.key)  # before the agent is asked for anything
+        if runtime_options is None:
+            record.acp.runtime_options = RuntimeOptions()
+        elif runtime_options is not UNSET:
+            await self._patch_options(session, runtime_options)
+        if label is not UNSET:
+            record.label = self.sessions.free_label(label, session.key)
+        if permissions is not UNSET:
+            record.permissions = permissions
+        if title is not UNSET:
+            self.options.set_title(session, title)
+        self.sessions.save(session)
+
+    async def set_mode(self, session: Session, params: Json, origin: Viewer | None = None) -> Any:
+        return await self.options.set_mode(await self.supervisor.ensure(session), params, origin)
+
+    async def set_model(self, session: Session, params: Json) -> Any:
+        return await self.options.set_model(await self.supervisor.ensure(session), params)
+
+    async def set_config_option(self, session: Session, params: Json, origin: Viewer | None = None) -> Any:
+        return await self.options.set_config_option(await self.supervisor.ensure(session), params, origin)
+
+    async def _patch_options(self, session: Session, wanted: RuntimeOptions) -> None:
+        if not self.supervisor.has_process(session):
+            self.options.choose(session, wanted)
+            return
+        if wanted.model_id is not None:
+            await self.set_model(session, {"sessionId": None, "modelId": wanted.model_id})
+        for config_id, value in wanted.config.items():
+            await self.set_config_option(session, config_params(config_id, value))
+        if wanted.mode_id is not None:
+            await self.set_mode(session, {"sessionId": None, "modeId": wanted.mode_id})

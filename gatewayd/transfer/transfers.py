@@ -1,0 +1,99 @@
+"""The export and the import that each connection has under way."""
+
+import asyncio
+import sqlite3
+from weakref import WeakKeyDictionary
+
+import structlog
+
+from gatewayd.access.client import Client
+from gatewayd.codec import Model
+from gatewayd.control.agents.catalogue import Catalogue
+from gatewayd.control.runs.scheduler import Runs
+from gatewayd.control.sessions.registry import Sessions
+from gatewayd.errors import InvalidParams
+from gatewayd.store.store import Store
+from gatewayd.tasks import Tasks, explain
+from gatewayd.transfer.exporting import Export
+from gatewayd.transfer.importing import Import, ImportChoices, ImportNote
+
+log = structlog.get_logger()
+
+
+class Exported(Model):
+    text: str
+    sessions: int  # written so far
+    done: bool
+
+
+class Imported(Model):
+    imported: list[str]
+    skipped: list[str]
+    notes: list[ImportNote]
+
+
+class Transfers:
+    def __init__(self, store: Store, sessions: Sessions, catalogue: Catalogue, runs: Runs, tasks: Tasks) -> None:
+        self._store = store
+        self._sessions = sessions
+        self._catalogue = catalogue
+        self._runs = runs
+        self._tasks = tasks
+        # Each with the number of the piece that comes next.
+        self._exports: WeakKeyDictionary[Client, tuple[int, Export]] = WeakKeyDictionary()
+        self._imports: WeakKeyDictionary[Client, tuple[int, Import]] = WeakKeyDictionary()
+
+    def export_piece(self, client: Client, piece: int) -> Exported:
+        expected, export = self._exports.pop(client, (0, None))
+        if piece == 0:
+            export = Export(self._store, self._sessions)
+        elif export is None or piece != expected:
+            raise _out_of_order(piece)
+        if text := export.read():
+            self._exports[client] = (piece + 1, export)
+        return Exported(text, export.count, done=not text)
+
+    def begin_import(self, client: Client, choices: ImportChoices) -> None:
+        self._abandon_import(client)
+        self._imports[client] = (0, Import(self._store, self._sessions, self._catalogue, choices))
+        client.peer.on_close.append(lambda: self._abandon_import(client))
+
+    def import_piece(self, client: Client, piece: int, text: str, *, done: bool) -> Imported:
+        expected, work = self._imports.get(client, (0, None))
+        try:
+            if work is None or piece != expected:
+                raise _out_of_order(piece)
+            work.write(text)
+            if done:
+                work.commit()
+        except Exception:
+            self._abandon_import(client)
+            raise
+        if not done:
+            self._imports[client] = (piece + 1, work)
+            return Imported([], [], [])
+        del self._imports[client]
+        log.info("sessions.imported", count=len(work.staged))
+        self._tasks.spawn(self._announce(list(work.staged)))
+        return Imported(list(work.staged), work.skipped, work.notes)
+
+    def _abandon_import(self, client: Client) -> None:
+        _, work = self._imports.pop(client, (0, None))
+        if work is None:
+            return
+        try:
+            work.abandon()
+        except sqlite3.Error as error:  # the next start finds the reservations
+            explain(error)
+        if self._runs.accepting:
+            self._tasks.spawn(self._store.journal.erase_deleted())
+
+    async def _announce(self, keys: list[str]) -> None:
+        for key in keys:
+            if self._sessions.watchers and (session := self._sessions.get(key)):
+                self._sessions.announce(session)
+                await asyncio.sleep(0)
+
+
+def _out_of_order(piece: int) -> InvalidParams:
+    return InvalidParams("piece_out_of_order", f"Piece {piece} does not come next. Begin again with piece 0.")
