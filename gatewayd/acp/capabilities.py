@@ -5,7 +5,8 @@ from typing import Any
 from gatewayd import __version__
 from gatewayd.client.options import LOGIN_MARKER
 from gatewayd.codec import encode
-from gatewayd.control.transcript.entries import GATED_KINDS, TURN_END, kinds_of, parse
+from gatewayd.control.transcript.entries import GATED_KINDS, kinds_of, parse
+from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.shapes import Json, dig, objects
 
 # No `close`: Zed sends it whenever a thread's view goes away, and ACP says that it cancels the turn.

@@ -12,7 +12,7 @@ from gatewayd.api.discover import params_schema
 from gatewayd.api.table import METHODS, prepare
 from gatewayd.codec import encode
 from gatewayd.control.subagents.spawning import RESULT_CHARACTERS
-from gatewayd.control.transcript.pages import ending_of
+from gatewayd.control.transcript.excerpts import ending_of
 from gatewayd.errors import GatewayError, InvalidParams, MethodNotFound
 from gatewayd.gateway import Gateway
 from gatewayd.rpc.peer import Request

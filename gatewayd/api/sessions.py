@@ -10,7 +10,7 @@ from gatewayd.api.table import Cursor, Empty, Key, KeyParams, Params, Text, meth
 from gatewayd.codec import Model
 from gatewayd.config import Permissions
 from gatewayd.control.overview import Row, Status, row_of
-from gatewayd.control.transcript.pages import Message, Page, Place
+from gatewayd.control.transcript.pages import Message, Place, read_page
 from gatewayd.errors import InvalidParams
 from gatewayd.names import absolute_directory, clean_key, clean_name
 from gatewayd.store.records import RuntimeOptions, SessionMode, SessionState
@@ -132,10 +132,9 @@ async def get(call: Call, params: GetParams) -> MessagePage:
     """The newest whole messages, oldest first. `nextCursor` leads to older ones."""
     feed = call.session(params.key).feed
     head = feed.head
-    place = Place(*(min(seq, head) for seq in cursor_numbers(params.cursor))) if params.cursor else head
-    page = Page(feed, 0, place, params.limit)
-    messages = await page.read()
-    return MessagePage(messages, head, format_cursor(page.older))
+    place = Place(*(min(seq, head) for seq in (cursor_numbers(params.cursor) if params.cursor else (head, head))))
+    page = await read_page(feed, place, params.limit)
+    return MessagePage(page.messages, head, format_cursor(page.older))
 
 
 class PatchParams(KeyParams, kw_only=True):

@@ -21,7 +21,7 @@ any_json = st.recursive(
 def narrated(updates):
     narrator, shown = Narrator(), []
     for update in updates:
-        narrator.update(update)
+        narrator.update(update, "agent")
         shown += narrator.take()
     narrator.end_message()
     return "".join(text for _, text in shown + narrator.take())

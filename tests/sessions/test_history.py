@@ -1,5 +1,6 @@
 """Reading the journal: pages of whole messages, and the replay."""
 
+import itertools
 import json
 import random
 from contextlib import closing
@@ -7,9 +8,10 @@ from contextlib import closing
 import pytest
 
 from gatewayd.acp.replay import history
-from gatewayd.control.transcript.entries import TURN_END, prompt_entries, text_block, update_entry
+from gatewayd.control.transcript.entries import prompt_entries, text_block, update_entry
 from gatewayd.control.transcript.feed import Feed
-from gatewayd.control.transcript.pages import Page
+from gatewayd.control.transcript.folding import TURN_END, Folder, read_update
+from gatewayd.control.transcript.pages import Place, read_page
 from gatewayd.store.store import Store
 from tests.sessions.rig import MIB, counted, open_session
 
@@ -90,34 +92,66 @@ say('done')
 
 
 def random_turn(chance, feed):
-    """Text, and tool calls that overlap, with ids that every turn uses again. Some never finish."""
+    """Text, and tool calls that overlap, with ids that every turn uses again. Some never start, or never finish."""
     feed.append("user", prompt_entries([text_block("go")], str(feed.head)))
     started = []
-    for _ in range(chance.randrange(12)):
-        name, mark = chance.choice(["a", "b", "c", "d", None, None]), str(feed.head)
-        if name is None:
-            entry = chunk(mark)
-        elif name in started:
-            entry = update_entry("tool_call_update", toolCallId=name, status=mark)
-        else:
-            entry = update_entry("tool_call", toolCallId=name, title=mark)
-            started.append(name)
-        feed.append("agent", [entry])
+    for _ in range(chance.randrange(6)):
+        entries = []
+        for _ in range(chance.randrange(1, 4)):
+            name, mark = chance.choice(["a", "b", "c", "d", None, None, None]), str(feed.head + len(entries))
+            if name is None:
+                entries.append(chance.choice([chunk(mark), chunk(mark), update_entry("usage_update")]))
+            elif name in started or chance.random() < 0.2:
+                output = {"terminal_output": {"data": mark}}
+                entries.append(update_entry("tool_call_update", toolCallId=name, status=mark, _meta=output))
+            else:
+                entries.append(update_entry("tool_call", toolCallId=name, title=mark))
+                started.append(name)
+        feed.append("agent", entries)
     feed.append("end", [update_entry(TURN_END)], mixed=True)
 
 
-async def test_however_tool_calls_overlap_the_pages_add_up_to_the_whole(journal):
-    for seed in range(150):
+def folded_in_one_go(feed):
+    folder, messages = Folder(), []
+    for batch in itertools.chain(*feed.journal.forward(feed.row_id, 0, feed.head)):
+        for seq, entry in enumerate(batch.entries, batch.first_seq):
+            if batch.role == "end":
+                folder.end_message()
+            elif (part := read_update(json.loads(entry), batch.role)) and folder.add(part) is part:
+                messages.append((seq, part))
+    return [(seq, part.text) for seq, part in messages]
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 300, 10**6])
+async def test_however_the_journal_is_cut_and_calls_overlap_the_pages_add_up(journal, monkeypatch, piece_bytes):
+    monkeypatch.setattr("gatewayd.store.journal._READ_BYTES", piece_bytes)
+    for seed in range(100):
         chance, feed = random.Random(seed), Feed(journal, seed)
-        for _ in range(2):
+        for _ in range(3):
             random_turn(chance, feed)
-        whole = await Page(feed, 0, feed.head, 1000).read()
-        for limit in (1, 2, 5):
-            paged, place = [], feed.head
+        whole = folded_in_one_go(feed)
+        for limit in (1, 2, 5, 1000):
+            paged, place = [], Place(feed.head, feed.head)
             while place is not None and len(paged) <= len(whole):
-                page = Page(feed, 0, place, limit)
-                paged, place = await page.read() + paged, page.older
-            assert paged == whole, (seed, limit)
+                page = await read_page(feed, place, limit)
+                paged, place = page.messages + paged, page.older
+                assert len(page.messages) == limit or place is None, (seed, limit)
+            assert [(message.seq, message.text) for message in paged] == whole, (seed, limit)
+
+
+async def test_a_commands_output_that_no_page_could_hold_is_split_and_none_is_lost(journal):
+    feed, pieces = Feed(journal, 1), [name * MIB for name in "abcdefghijklmnopqrst"]
+    feed.append("agent", [update_entry("tool_call", toolCallId="x", title="Build")])
+    for piece in pieces:
+        feed.append(
+            "agent", [update_entry("tool_call_update", toolCallId="x", _meta={"terminal_output": {"data": piece}})]
+        )
+    outputs, place = [], Place(feed.head, feed.head)
+    while place:
+        [message], place = await read_page(feed, place, 10)
+        outputs.insert(0, message.tool_call["content"][0]["content"]["text"])
+    assert "".join(outputs) == "".join(pieces)
+    assert max(map(len, outputs)) <= 9 * MIB
 
 
 async def test_a_page_ends_at_its_byte_budget_and_only_a_huge_message_is_split(client):

@@ -6,9 +6,16 @@ from typing import Any, Literal
 import click
 
 from gatewayd.cli.display.text import one_line, printable
-from gatewayd.shapes import Json, dig, objects
-
-TURN_END = "_gatewayd/turn_end"
+from gatewayd.control.transcript.folding import (
+    NOTICE_PREFIX,
+    TURN_END,
+    Folder,
+    Part,
+    call_part,
+    read_update,
+    whole_characters,
+)
+from gatewayd.shapes import Json, dig
 
 Voice = Literal["answer", "user", "thought", "tool", "output", "failure", "notice", "question"]
 Piece = tuple[Voice, str]
@@ -22,14 +29,8 @@ _STYLES: dict[Voice, dict[str, Any]] = {
     "notice": {"fg": "yellow"},
     "question": {"fg": "yellow", "bold": True},
 }
-_CHUNK_VOICES: dict[str, Voice] = {
-    "agent_message_chunk": "answer",
-    "agent_thought_chunk": "thought",
-    "user_message_chunk": "user",
-}
 _OPENINGS: dict[Voice, str] = {"user": "> ", "thought": "(thinking) "}
 _TOOL_MARKS = {"completed": "✓", "failed": "✗"}
-_PLAN_MARKS = {"completed": "x", "in_progress": "~"}
 _TITLE_LENGTH = 200
 
 
@@ -37,13 +38,6 @@ def styled(voice: Voice, text: str) -> str:
     """Line by line, so that the text can be cut at any line's end."""
     style = _STYLES.get(voice)
     return "\n".join(line and click.style(line, **style) for line in text.split("\n")) if style else text
-
-
-def block_text(block: object) -> str:
-    if isinstance(text := dig(block, "text"), str):
-        return text
-    name = dig(block, "uri") or dig(block, "resource", "uri") or dig(block, "mimeType") or ""
-    return f"[{dig(block, 'type')} {str(name)[:500]}]"
 
 
 def ending_remark(outcome: Json) -> str | None:
@@ -61,7 +55,7 @@ class Narrator:
         self._speaking: tuple[Voice, object] | None = None  # the message that the next chunk may continue
         self._line_is_open = False
         self._has_spoken = False
-        self._tool_calls: dict[str, Json] = {}  # those that have not ended
+        self._folder = Folder()
 
     def take(self) -> list[Piece]:
         """What there is to show since the last call."""
@@ -70,49 +64,28 @@ class Narrator:
         if pieces and re.match("[\r\ud800-\udbff]", (last := pieces[-1][1])[-1:]):  # half of a CRLF, or of an emoji
             voice = pieces[-1][0]
             pieces[-1], self._pieces = (voice, last[:-1]), [(voice, [last[-1]])]
-        return [
-            (voice, printable(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
-            for voice, text in pieces
-        ]
+        return [(voice, printable(whole_characters(text))) for voice, text in pieces]
 
-    def update(self, update: Json) -> None:
-        kind = str(update.get("sessionUpdate"))
-        if voice := _CHUNK_VOICES.get(kind):
-            text, message_id = block_text(update.get("content")), update.get("messageId")
-            if "_meta" in update and dig(update, "_meta", "gatewayd", "notice"):
-                self.notice(text.strip().removeprefix("[gatewayd] "))
-            else:
-                if voice == "user" and self._speaking == (voice, message_id):
-                    text = f"\n{text}"  # a prompt's chunks are whole blocks
-                self._continue(voice, message_id, text)
-        elif kind in ("tool_call", "tool_call_update"):
-            self._tool_call(update)
-        elif kind in ("plan", "plan_update"):
-            steps = objects(update.get("entries") or dig(update, "plan", "entries"))
-            lines = (f"- [{_PLAN_MARKS.get(str(step.get('status')), ' ')}] {step.get('content')}" for step in steps)
-            self.say("tool", "\n".join(lines) or str(dig(update, "plan", "content") or ""))
-        elif kind == TURN_END:
-            self._tool_calls.clear()
+    def update(self, update: Json, source: str) -> None:
+        if part := read_update(update, source):
+            self._show(part)
+        elif update.get("sessionUpdate") == TURN_END:
             self.end_message()
             if remark := ending_remark(update):
                 self.notice(remark)
 
     def message(self, message: Json) -> None:
         """One of `sessions.get`. If the agent is still writing it, live chunks continue it."""
-        kind, text = message["kind"], message["text"]
         self.end_message()
-        if kind == "tool_call":
-            self._tool_call(message["toolCall"])
-        elif kind == "plan":
-            self.say("tool", text)
-        elif kind == "notice":
-            self.notice(text)
+        if message["kind"] == "tool_call":
+            part = call_part(message["toolCall"])
+            part.starts_call = True
         else:
-            voice: Voice = "user" if message["role"] == "user" else "thought" if kind == "thought" else "answer"
-            self._continue(voice, message.get("messageId"), text)
+            part = Part(message["role"], message["kind"], [message["text"]], message.get("messageId"))
+        self._show(part)
 
     def notice(self, text: str) -> None:
-        self.say("notice", f"[gatewayd] {text}")
+        self.say("notice", NOTICE_PREFIX + text)
 
     def say(self, voice: Voice, lines: str) -> None:
         self.end_message()
@@ -126,8 +99,21 @@ class Narrator:
 
     def known_tool_call(self, call: Json) -> Json:
         """Updates and permission requests may give only what is new about a call."""
-        news = {name: value for name, value in call.items() if value is not None}
-        return self._tool_calls.get(str(call.get("toolCallId")), {}) | news
+        part = call_part(call)
+        known = self._folder.calls.get(part.name)
+        return (known.call or {} if known else {}) | (part.call or {})
+
+    def _show(self, part: Part) -> None:
+        if part.call is not None:
+            self._tool_call(part)
+        elif part.kind == "plan":
+            self.say("tool", part.text)
+        elif part.kind == "notice":
+            self.notice(part.text)
+        else:
+            voice: Voice = "user" if part.role == "user" else "thought" if part.kind == "thought" else "answer"
+            goes_on = voice == "user" and self._speaking == (voice, part.name)  # a prompt's chunks are whole blocks
+            self._continue(voice, part.name, "\n" * goes_on + "".join(part.pieces))
 
     def _continue(self, voice: Voice, message_id: object, text: str) -> None:
         if not text:
@@ -146,15 +132,19 @@ class Narrator:
             self._pieces.append((voice, [text]))
         self._line_is_open, self._has_spoken = text[-1] != "\n", True
 
-    def _tool_call(self, update: Json) -> None:
-        call_id = str(update.get("toolCallId"))
-        before, call = self._tool_calls.get(call_id), self.known_tool_call(update)
-        title, status = one_line(call.get("title") or call_id), str(call.get("status"))
-        title = title if len(title) <= _TITLE_LENGTH else f"{title[:_TITLE_LENGTH]}…"
-        if status in _TOOL_MARKS:
-            self._tool_calls.pop(call_id, None)
-            self.say("failure" if status == "failed" else "tool", f"{_TOOL_MARKS[status]} {title}")
-        else:
-            self._tool_calls[call_id] = call
-            if before is None or before.get("title") != call.get("title"):
-                self.say("tool", f"● {title}")
+    def _tool_call(self, part: Part) -> None:
+        """A line when it starts, is renamed, and ends."""
+        known = None if part.starts_call else self._folder.calls.get(part.name)
+        before, message = known and _tool_line(known), self._folder.add(part)
+        line = _tool_line(message)
+        if line != before:
+            self.say(*line)
+        message.pieces.clear()
+        if message.call and str(message.call.get("status")) in _TOOL_MARKS:  # only a late update can still come
+            message.call = {name: message.call[name] for name in ("title", "status") if name in message.call}
+
+
+def _tool_line(message: Part) -> Piece:
+    title, status = one_line(dig(message.call, "title") or message.name), str(dig(message.call, "status"))
+    title = title if len(title) <= _TITLE_LENGTH else f"{title[:_TITLE_LENGTH]}…"
+    return "failure" if status == "failed" else "tool", f"{_TOOL_MARKS.get(status, '●')} {title}"

@@ -3,8 +3,8 @@
 import json
 import textwrap
 
-from gatewayd.cli.display.narrator import block_text
 from gatewayd.cli.display.text import one_line
+from gatewayd.control.transcript.folding import block_text
 from gatewayd.shapes import Json, dig, objects
 
 _KIND_OF_WORD = {"y": "allow_once", "yes": "allow_once", "n": "reject_once", "no": "reject_once"}

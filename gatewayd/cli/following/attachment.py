@@ -2,10 +2,11 @@
 
 from typing import Protocol
 
-from gatewayd.cli.display.narrator import TURN_END, Narrator, Piece
+from gatewayd.cli.display.narrator import Narrator, Piece
 from gatewayd.cli.display.questions import choices, chosen_option, option_name, question
 from gatewayd.cli.display.text import counted, one_line
 from gatewayd.cli.following.watch import Watch
+from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.errors import GatewayError, NotFound
 from gatewayd.shapes import Json
 
@@ -67,12 +68,12 @@ class Attachment:
 
         self._watch.when_caught_up(all_sent)
 
-    def on_update(self, update: Json) -> None:
+    def on_update(self, update: Json, source: str) -> None:
         kind = update.get("sessionUpdate")
         if kind in ("user_message_chunk", TURN_END):
             self._is_working = kind != TURN_END
             self._queued.discard(str(update.get("messageId")))
-        self._narrator.update(update)
+        self._narrator.update(update, source)
 
     def on_approvals(self, approvals: list[Json]) -> None:
         self._answered &= {approval["approvalId"] for approval in approvals}

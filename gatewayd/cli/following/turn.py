@@ -11,11 +11,12 @@ import click
 
 from gatewayd.cli import exit_status
 from gatewayd.cli.common import command_line
-from gatewayd.cli.display.narrator import TURN_END, Narrator, ending_remark, styled
+from gatewayd.cli.display.narrator import Narrator, ending_remark, styled
 from gatewayd.cli.display.questions import choices, chosen_option, question
 from gatewayd.cli.display.text import tell
 from gatewayd.cli.following.watch import Watch
 from gatewayd.client.target import Target
+from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.errors import Disconnected
 from gatewayd.shapes import Json, dig
 
@@ -61,12 +62,12 @@ class FollowedTurn:
         self._interrupted = True
         self._watch.soon(self._cancel)
 
-    def on_update(self, update: Json) -> None:
+    def on_update(self, update: Json, source: str) -> None:
         kind = update.get("sessionUpdate")
         if kind == "user_message_chunk":
             self._is_speaking |= update.get("messageId") == self._run_id
         elif self._is_speaking:
-            self._narrator.update(update)
+            self._narrator.update(update, source)
             if kind == TURN_END and update.get("runId") == self._run_id:
                 self._is_speaking, self._outcome = False, update
                 if not self._as_json:  # which needs the text that `sessions.wait` gives

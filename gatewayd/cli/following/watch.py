@@ -22,7 +22,7 @@ OnError = Callable[[GatewayError], object]
 
 
 class Watcher(Protocol):
-    def on_update(self, update: Json) -> None: ...
+    def on_update(self, update: Json, source: str) -> None: ...
     def on_approvals(self, approvals: list[Json]) -> None:
         """All that are waiting in this session and its descendants."""
 
@@ -104,7 +104,7 @@ class Watch:
             if method == "sessions.update":
                 self._seq = params["seq"]
                 if isinstance(params["update"], dict):
-                    watcher.on_update(params["update"])
+                    watcher.on_update(params["update"], params["source"])
             elif method == "approvals.changed":
                 self._list_approvals(watcher)
             elif method == "sessions.changed" and self.key in params["deleted"]:

@@ -14,7 +14,8 @@ from gatewayd.control.agents.options import Options
 from gatewayd.control.approvals.pending import REQUEST_PERMISSION, Approvals
 from gatewayd.control.approvals.policy import CANCELLED
 from gatewayd.control.sessions.session import Viewer
-from gatewayd.control.transcript.entries import MIXED_KINDS, STATE_KINDS, TURN_END, kinds_of, parse, update_entry
+from gatewayd.control.transcript.entries import MIXED_KINDS, STATE_KINDS, kinds_of, parse, update_entry
+from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.errors import Disconnected, GatewayError, InvalidParams, RequestCancelled
 from gatewayd.shapes import dig
 from gatewayd.tasks import explain

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from gatewayd.control.sessions.session import Run
-from gatewayd.control.transcript.entries import TURN_END, notice_entry, prompt_entries, update_entry
+from gatewayd.control.transcript.entries import notice_entry, prompt_entries, update_entry
+from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.shapes import Json
 from gatewayd.store.store import Store
 from gatewayd.tasks import explain

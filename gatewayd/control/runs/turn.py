@@ -15,15 +15,13 @@ from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Run, Viewer, new_run_id
 from gatewayd.control.transcript.entries import prompt_entries, text_block
-from gatewayd.control.transcript.pages import Page, ending_of
+from gatewayd.control.transcript.excerpts import recap
 from gatewayd.errors import GatewayError, RemoteError
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import RunStatus
 from gatewayd.tasks import Tasks, explain
 
 STEERING = "_session/steering"
-RECAP_CHARACTERS = 24_000
-_RECAP_MESSAGE_CHARACTERS = 4_000
 
 
 @dataclass(frozen=True)
@@ -116,8 +114,8 @@ class Turn:
             record.context_from = before_prompt
             self._services.sessions.save(session)
         elif record.needs_recap:
-            page = Page(session.feed, record.context_from, before_prompt, 200, RECAP_CHARACTERS * 10)
-            request = {**request, "prompt": [text_block(_recap(page)), *request["prompt"]]}
+            told = text_block(await recap(session.feed, record.context_from, before_prompt))
+            request = {**request, "prompt": [told, *request["prompt"]]}
         self._awake = awake
         return await awake.runtime.request("session/prompt", {**request, "sessionId": None})
 
@@ -151,12 +149,3 @@ class Turn:
             timer.cancel()
         if not self.run.record.ended:
             self._finish(self.run, status)
-
-
-def _recap(page: Page) -> str:
-    said = (message for message in page.tail() if message.kind in ("message", "tool_call"))
-    lines = "\n\n".join(f"{message.role}: {ending_of(message.text, _RECAP_MESSAGE_CHARACTERS)}" for message in said)
-    return (
-        "This conversation began in an earlier session that could not be restored. This is how it ended; "
-        f"the user's new message follows it.\n\n<transcript>\n{ending_of(lines, RECAP_CHARACTERS)}\n</transcript>"
-    )

@@ -7,7 +7,8 @@ import anyio
 from gatewayd.codec import Model
 from gatewayd.control.runs.scheduler import Runs
 from gatewayd.control.sessions.session import Caller, Run, Session
-from gatewayd.control.transcript.pages import PAGE_BYTES, Page, answer_text
+from gatewayd.control.transcript.excerpts import read_answer
+from gatewayd.control.transcript.pages import MESSAGE_BYTES
 from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord, RunStatus
 
@@ -62,7 +63,7 @@ async def _outcome(session: Session, record: RunRecord) -> Outcome:
     outcome = Outcome(run_id=record.run_id, key=record.key, status=record.status, text="")
     outcome.stop_reason, outcome.error = record.stop_reason, record.error
     if record.first_seq is not None:
-        page = Page(session.feed, record.first_seq, record.last_seq or session.feed.head, 1_000_000, PAGE_BYTES)
-        outcome.text = answer_text(await page.read())
-        outcome.truncated = page.older is not None
+        through = record.last_seq or session.feed.head
+        text = "".join(await read_answer(session.feed, record.first_seq, through, MESSAGE_BYTES))
+        outcome.text, outcome.truncated = text[-MESSAGE_BYTES:], len(text) > MESSAGE_BYTES
     return outcome

@@ -14,7 +14,7 @@ from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions, new_session_id
 from gatewayd.control.sessions.session import Run, Session
 from gatewayd.control.transcript.entries import text_block
-from gatewayd.control.transcript.pages import Page, answer_text, ending_of
+from gatewayd.control.transcript.excerpts import answer_at_once, ending_of
 from gatewayd.errors import InvalidParams, Refused
 from gatewayd.names import existing_directory, is_within
 from gatewayd.shapes import dig
@@ -150,8 +150,8 @@ class Subagents:
         parent = self.sessions.get(child.record.owner.parent_session_key)
         if parent is None or parent.record.closed:
             return None
-        page = Page(child.feed, record.first_seq or child.feed.head, child.feed.head, 1000, 20 * RESULT_CHARACTERS)
-        result = "\n\n".join(filter(None, [answer_text(page.tail(), "\n\n"), run.error.message if run.error else ""]))
+        answer = answer_at_once(child.feed, record.first_seq or child.feed.head, child.feed.head, RESULT_CHARACTERS)
+        result = "\n\n".join(filter(None, [*answer, run.error.message if run.error else ""]))
         name = f"{child.record.label!r} ({child.key})" if child.record.label else child.key
         text = (
             f"[gatewayd] Sub-agent {name} ended {run.id} with status {record.status}. "

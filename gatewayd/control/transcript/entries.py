@@ -6,9 +6,9 @@ from typing import Literal
 import msgspec
 
 from gatewayd.codec import decode, encode
+from gatewayd.control.transcript.folding import NOTICE_PREFIX, TURN_END
 from gatewayd.shapes import Json
 
-TURN_END = "_gatewayd/turn_end"
 JOINED_TEXT_BYTES = 64 * 1024
 
 # Kinds of update that replace an earlier value, where the others add to the conversation.
@@ -85,7 +85,7 @@ def prompt_entries(blocks: list[Json], message_id: str) -> list[bytes]:
 
 def notice_entry(reason: str, text: str) -> bytes:
     """gatewayd's own words, as a message chunk, since every editor shows those."""
-    content, meta = text_block(f"\n\n[gatewayd] {text}\n\n"), {"gatewayd": {"notice": reason}}
+    content, meta = text_block(f"\n\n{NOTICE_PREFIX}{text}\n\n"), {"gatewayd": {"notice": reason}}
     return update_entry("agent_message_chunk", content=content, messageId=f"gatewayd-{uuid.uuid4()}", _meta=meta)
 
 
