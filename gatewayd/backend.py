@@ -1,5 +1,6 @@
 """What a runtime backend implements. Backends are found through the `gatewayd.backends` entry point."""
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -65,6 +66,9 @@ class Runtime(Protocol):
     @property
     def can_restore(self) -> bool: ...
     async def request(self, method: str, params: Any) -> Any: ...
+    def start_request(self, method: str, params: Any) -> asyncio.Future[Any]:
+        """As `request`, and sent before this returns."""
+
     def notify(self, method: str, params: Any) -> None: ...
     def abandon(self, error: GatewayError) -> None:
         """Fail what is pending, hear no more from the agent, and report `exited`. Signals nothing."""

@@ -59,6 +59,13 @@ def decode_as(data: bytes, kind: type[T]) -> T:
         return msgspec.convert(decode(data), kind)
 
 
+def encode_record(record: msgspec.Struct) -> bytes:
+    """For the store. msgspec checks types only when it decodes, so a record is read back before it is written."""
+    data = encode(record)
+    decode_as(data, type(record))
+    return data
+
+
 def parse_params(params: object, kind: type[T]) -> T:
     try:
         return msgspec.convert({} if params is None else params, kind)

@@ -54,6 +54,10 @@ class Disconnected(GatewayError):
         super().__init__("disconnected", message)
 
 
+class IllegalMove(Exception):
+    """A bug: a state machine was asked for a move that is not in its table."""
+
+
 class StartupError(GatewayError):
     """The daemon cannot start as it is configured."""
 

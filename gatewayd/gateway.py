@@ -1,104 +1,125 @@
-"""Puts the parts together. It has no logic of its own."""
+"""Puts the parts together, and stops them."""
 
 import asyncio
 import time
 
 from gatewayd.access.client import Client
 from gatewayd.access.tokens import Tokens
-from gatewayd.backend import Backend, RuntimeEvents
+from gatewayd.backend import Backend
 from gatewayd.config import Settings
+from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.checking import AgentChecks
 from gatewayd.control.agents.eviction import Eviction
-from gatewayd.control.agents.inbound import Inbound
-from gatewayd.control.agents.keyed_queue import KeyedAsyncQueue
-from gatewayd.control.agents.live_agent import LiveAgent
+from gatewayd.control.agents.inheritance import Inheritance
 from gatewayd.control.agents.logins import Logins
 from gatewayd.control.agents.options import Options
 from gatewayd.control.agents.processes import Processes
 from gatewayd.control.agents.restoring import Restorer
-from gatewayd.control.agents.runtime_cache import RuntimeCache
 from gatewayd.control.agents.spares import Spares
 from gatewayd.control.agents.supervisor import Supervisor
+from gatewayd.control.agents.waking import Waker
 from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.approvals.policy import Policy
 from gatewayd.control.changes import Changes
 from gatewayd.control.endings import Endings
 from gatewayd.control.opening import Opening
 from gatewayd.control.overview import Overview
-from gatewayd.control.runs.scheduler import Runs
+from gatewayd.control.runs.ledger import Ledger
+from gatewayd.control.runs.reports import Reports
+from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.runs.sending import Sending
-from gatewayd.control.runs.turn import TurnServices
+from gatewayd.control.runs.turn import TurnParts
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
+from gatewayd.control.subagents.guards import Guards
 from gatewayd.control.subagents.messaging import Messaging
 from gatewayd.control.subagents.results import Results
-from gatewayd.control.subagents.spawning import Subagents
+from gatewayd.control.subagents.spawning import Spawning
 from gatewayd.paths import Paths
 from gatewayd.store.store import Store
-from gatewayd.tasks import Clock, Tasks, now_ms
+from gatewayd.tasks import Clock, Tasks, now_ms, unless_store_fails
 from gatewayd.transfer.transfers import Transfers
 
 _DRAIN_POLL_SECONDS = 0.05
 
 
 class Gateway:
+    """The store is not kept: handlers get this object, and reach the store only through a use case."""
+
     def __init__(
-        self, paths: Paths, settings: Settings, store: Store, backend: Backend, clock: Clock = time.monotonic
+        self,
+        paths: Paths,
+        settings: Settings,
+        store: Store,
+        backend: Backend,
+        clock: Clock = time.monotonic,
+        *,
+        started_by_client: bool = False,
     ) -> None:
-        """The store is not kept: handlers get this object, and reach the store only through a use case."""
         self.paths, self.settings, self.backend, self.clock = paths, settings, backend, clock
         self.instance_id = store.gateway_instance_id
         self.started_at = now_ms()
+        self.started_by_client = started_by_client
         self.clients: set[Client] = set()
         self.listen: str | None = None  # HOST:PORT, once bound
         self.web_url: str | None = None
-        self.started_by_client = False
         self.stop_requested = asyncio.Event()
         self.tasks = tasks = Tasks()
-
         self.tokens = Tokens(store.tokens, paths.token, self.clients)
-        self.catalogue = agents = Catalogue(settings, backend.catalogue, store.database)
+
+        # From the lowest room up. Each part is given all that it needs, and is told of nothing later.
         self.sessions = sessions = Sessions(store, backend.name)
-        self.brought = brought = BroughtBySession(settings)
+        self.brought = brought = BroughtBySession(settings, sessions)
+
         self.policy = policy = Policy(sessions, settings)
-        self.options = options = Options(store.sessions, sessions)
         self.approvals = approvals = Approvals(sessions, policy, tasks)
 
-        self.processes = pool = Processes(backend, agents, settings, tasks)
-        self.spares = spares = Spares(pool, agents, tasks, clock)
-        self.logins = logins = Logins(backend, pool, spares, agents)
-        waking = Restorer(backend, sessions, options, logins, settings, paths.state_dir)
-        self.supervisor = runtimes = Supervisor(
-            RuntimeCache(clock), KeyedAsyncQueue(), pool, spares, agents, brought, waking, self._events, tasks, clock
-        )
-        self.eviction = Eviction(runtimes, approvals, backend, settings, clock)
-        pool.room_makers += [spares.give_way, self.eviction.make_room, logins.give_way]
+        self.catalogue = catalogue = Catalogue(settings, backend.catalogue, store.database)
+        self.options = options = Options(store.sessions, sessions)
+        processes = Processes(backend, catalogue, settings, tasks)
+        self.spares = spares = Spares(processes, catalogue, tasks, clock)
+        self.supervisor = supervisor = Supervisor(backend, processes, sessions, approvals, tasks, clock)
+        self.eviction = Eviction(supervisor, approvals, backend, settings, clock)
+        capacity = Capacity(processes, spares, supervisor, self.eviction, clock)
+        self.logins = logins = Logins(backend, capacity, spares, catalogue, brought)
+        restorer = Restorer(backend, sessions, options, logins, settings, paths.state_dir)
+        self.waker = waker = Waker(supervisor, capacity, catalogue, brought, logins, restorer, options, approvals)
+        inheritance = Inheritance(sessions, brought, options)
+        self.agent_checks = AgentChecks(backend, catalogue, capacity, processes)
 
-        services = TurnServices(backend, runtimes, sessions, options, logins, approvals, settings, tasks)
-        self.runs = runs = Runs(store, services)
-        self.sending = Sending(runs, store.runs, tasks)
-        self.subagents = runs.ledger.observer = Subagents(
-            sessions, runs, store.subagents, brought, options, approvals, agents, settings
-        )
-        self.endings = Endings(store, sessions, runs, runtimes, self.subagents, brought, policy, tasks)
+        self.reports = reports = Reports(sessions, store.subagents)
+        self.ledger = ledger = Ledger(store, sessions, reports)
+        parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, logins)
+        self.scheduler = scheduler = Scheduler(parts, settings, tasks)
+        self.sending = sending = Sending(scheduler, ledger, store.runs, tasks)
 
-        self.messaging = Messaging(runs, self.sending, self.subagents, brought)
-        self.results = Results(runs)
-        self.opening = Opening(sessions, brought, runtimes, options, self.endings)
-        self.changes = Changes(sessions, runtimes, options)
-        self.overview = Overview(runtimes, options, approvals, backend)
-        self.agent_checks = AgentChecks(backend, agents, pool)
-        self.transfers = Transfers(store, sessions, agents, runs, tasks)
+        guards = Guards(sessions, ledger, approvals, settings)
+        self.spawning = Spawning(sessions, scheduler, guards, inheritance, brought, catalogue)
+        self.messaging = Messaging(scheduler, sending, guards, inheritance, brought)
+        self.results = Results(ledger, scheduler)
 
-    def stop(self, *, drain: bool) -> None:
+        self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, tasks)
+        self.opening = Opening(sessions, brought, waker, options, self.endings)
+        self.changes = Changes(sessions, waker, options)
+        self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
+        self.transfers = Transfers(store, sessions, catalogue, scheduler, tasks)
+
+    def request_stop(self, *, drain: bool) -> None:
         async def stop_when_drained() -> None:
-            while drain and self.runs.active:
+            while drain and self.overview.running():
                 await asyncio.sleep(_DRAIN_POLL_SECONDS)
             self.stop_requested.set()
 
-        self.runs.accepting = False
+        self.scheduler.accepting = False
         self.tasks.spawn(stop_when_drained())
 
-    def _events(self, awake: LiveAgent) -> RuntimeEvents:
-        return Inbound(awake, self.options, self.approvals, self.eviction.note_output, self.supervisor.exited)
+    async def close(self) -> None:
+        """Returns once every agent's processes have gone."""
+        self.scheduler.accepting = False
+        self.scheduler.interrupt_turns()
+        await self.tasks.close()
+        await self.backend.close()
+        with unless_store_fails():
+            self.scheduler.store_setbacks()
+            self.sessions.flush()

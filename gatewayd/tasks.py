@@ -3,7 +3,8 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import structlog
@@ -33,6 +34,15 @@ def explain(error: BaseException) -> GatewayError:
         )
     log.error("internal_error", exc_info=error)
     return GatewayError("internal_error", f"gatewayd hit a bug ({type(error).__name__}); its log has the details.")
+
+
+@contextmanager
+def unless_store_fails() -> Iterator[None]:
+    """For a write that what follows can do without. The failure is logged."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        explain(error)
 
 
 class Tasks:

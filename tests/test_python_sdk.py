@@ -62,7 +62,7 @@ async def test_a_permission_request_a_cancel_and_a_load(daemon, connect, caplog,
         assert (await turn).stop_reason == "cancelled"
 
         await connection.load_session(session_id=session, cwd=cwd, mcp_servers=[])
-        await until(lambda: editor.said == said * 2)
+        await until(lambda: editor.said == [*said, *said, (session, "\n\n[gatewayd] The turn was cancelled.\n\n")])
         [listed] = (await connection.list_sessions(cwd=cwd)).sessions
         assert listed.session_id == session
         [row] = (await connection.ext_method("gatewayd/sessions.list", {}))["sessions"]

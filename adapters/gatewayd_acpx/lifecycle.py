@@ -14,7 +14,7 @@ import structlog
 from msgspec.structs import replace
 
 from gatewayd.backend import BackendHost, Launch, OpenedSession, RuntimeEvents
-from gatewayd.codec import decode_as, encode
+from gatewayd.codec import decode_as, encode_record
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
 from gatewayd.tasks import Tasks, now_ms, outcome_of
@@ -229,7 +229,7 @@ class AcpxLifecycleController:
         self._save(held.lease)
 
     def _save(self, lease: AcpxProcessLease) -> None:
-        self._host.leases.save(lease.lease_id, lease.state, lease.settled_at, encode(lease))
+        self._host.leases.save(lease.lease_id, lease.state, lease.settled_at, encode_record(lease))
 
     def _save_if_possible(self, lease: AcpxProcessLease) -> None:
         """A full disk must not stop a clean-up. The lease stays unsettled in the store, and is looked at again."""

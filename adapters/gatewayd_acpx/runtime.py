@@ -54,7 +54,10 @@ class AcpxRuntime:
         return bool(self._restore_methods())
 
     async def request(self, method: str, params: Any) -> Any:
-        return await self._peer.request(method, self._addressed(params))
+        return await self.start_request(method, params)
+
+    def start_request(self, method: str, params: Any) -> asyncio.Future[Any]:
+        return self._peer.start_request(method, self._addressed(params))
 
     def notify(self, method: str, params: Any) -> None:
         # What an agent does not read piles up in our memory.

@@ -9,21 +9,11 @@ from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import COMMANDS, CONFIG, MODELS, MODES
-from gatewayd.control.sessions.session import Run, Session
+from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import update_entry
 from gatewayd.errors import Refused
 from gatewayd.gateway import Gateway
 from gatewayd.shapes import Json, dig, objects
-
-
-def track_active_runs(gateway: Gateway, ids: AcpSessionStore) -> None:
-    def on_change(run: Run) -> None:
-        if run is not run.session.active:
-            ids.clear_active_run(run.id)
-        elif isinstance(run.viewer, AcpViewer):
-            ids.set_active_run(run.viewer.session_id, run.id, lambda: gateway.runs.cancel(run))
-
-    gateway.runs.on_active_change.append(on_change)
 
 
 class Attachments:
@@ -40,17 +30,17 @@ class Attachments:
         session = call.session_by_id(session_id)
         with suppress(Refused):  # an id that exists always works, in memory or not
             if entry is None:
-                self.ids.create(session_id, session.key, session.row_id, session.record.cwd)
+                self.ids.create(session_id, session.key, session.row_id)
         return session
 
     def viewer(self, session_id: str) -> AcpViewer | None:
         viewer = self._viewers.get(session_id)
         return viewer if viewer and viewer.attached else None
 
-    def awake(self) -> list[LiveAgent]:
-        cache = self._gateway.supervisor.cache
+    def live_agents(self) -> list[LiveAgent]:
+        supervisor = self._gateway.supervisor
         sessions = {viewer.session: None for viewer in self._viewers.values() if viewer.attached}
-        return [awake for session in sessions if (awake := cache.peek(session.key)) and not awake.stuck]
+        return [agent for session in sessions if (agent := supervisor.agent_of(session)) and agent.phase != "stuck"]
 
     def attach(self, session: Session, session_id: str, position: int | None = None) -> AcpViewer:
         """From `position`, else from now. Nothing is sent until `go_live`."""
@@ -63,7 +53,7 @@ class Attachments:
 
     def go_live(self, viewer: AcpViewer) -> None:
         viewer.start()
-        if (run := viewer.session.active) and run.viewer is not viewer:
+        if (run := self._gateway.scheduler.active_run(viewer.session)) and run.viewer is not viewer:
             viewer.tell("turn_running", "A turn is still running in this session.")
 
     def detach(self, session_id: str) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 from gatewayd import __version__
 from gatewayd.client.options import LOGIN_MARKER
 from gatewayd.codec import encode
-from gatewayd.control.transcript.entries import GATED_KINDS, kinds_of, parse
-from gatewayd.control.transcript.folding import TURN_END
+from gatewayd.control.transcript.entries import GATED_KINDS, OWN_KINDS, kinds_of, parse
 from gatewayd.shapes import Json, dig, objects
 
 # No `close`: Zed sends it whenever a thread's view goes away, and ACP says that it cancels the turn.
@@ -59,7 +58,7 @@ def with_supported_options(holder: Any, capabilities: Json | None) -> Any:
 def supported_entries(
     entries: list[bytes], capabilities: Json | None, without: frozenset[str] = frozenset()
 ) -> list[bytes]:
-    hidden = {TURN_END, *without, *(kind for kind, path in GATED_KINDS.items() if dig(capabilities, *path) is None)}
+    hidden = {*OWN_KINDS, *without, *(kind for kind, path in GATED_KINDS.items() if dig(capabilities, *path) is None)}
     return [
         _with_supported_options(entry, capabilities) if kind == "config_option_update" else entry
         for entry, kind in zip(entries, kinds_of(entries), strict=True)

@@ -44,15 +44,16 @@ async def initialize(_: Attachments, call: Call, params: acp.Initialize) -> Json
 @acp_method("authenticate", changes=True)
 async def authenticate(attachments: Attachments, call: Call, params: acp.Authenticate) -> Json:
     call.client.agent_id, _ = call.agent(None)
-    refused = [awake for awake in attachments.awake() if awake.wants_login]
-    result: Json = await call.gateway.logins.authenticate(call.client, acp.for_agent(call.request.params), refused)
+    result: Json = await call.gateway.logins.authenticate(
+        call.client, acp.for_agent(call.request.params), attachments.live_agents()
+    )
     return result
 
 
 @acp_method("logout", changes=True)
 async def logout(attachments: Attachments, call: Call, params: acp.AcpParams) -> Json:
     call.client.agent_id, _ = call.agent(None)
-    return await call.gateway.logins.logout(call.client, call.request.params, attachments.awake()) or {}
+    return await call.gateway.logins.logout(call.client, call.request.params, attachments.live_agents()) or {}
 
 
 @acp_method("session/new", changes=True)

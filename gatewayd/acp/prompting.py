@@ -1,6 +1,7 @@
 """ACP's methods within a session, and everything that gatewayd only passes on."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from gatewayd.acp import params as acp
@@ -9,9 +10,8 @@ from gatewayd.acp.capabilities import with_supported_options
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
-from gatewayd.control.runs.sending import new_run
-from gatewayd.control.runs.turn import STEERING
-from gatewayd.control.sessions.session import Run
+from gatewayd.control.runs.run import Run, new_run
+from gatewayd.control.runs.sending import STEERING
 from gatewayd.errors import MethodNotFound
 from gatewayd.shapes import Json, dig
 
@@ -30,31 +30,24 @@ def _attached(attachments: Attachments, call: Call, session_id: str) -> AcpViewe
     return viewer
 
 
-def _new_run(attachments: Attachments, call: Call, params: acp.Prompt) -> tuple[Run, AcpViewer]:
-    viewer = _attached(attachments, call, params.session_id)
+def _new_run(call: Call, viewer: AcpViewer, on_end: Callable[[str], None] | None = None) -> Run:
     viewer.note_prompt()
-    return new_run(viewer.session, acp.for_agent(call.request.params, "sessionId"), call.client, viewer), viewer
+    return new_run(viewer.session, acp.for_agent(call.request.params, "sessionId"), call.client, viewer, on_end)
 
 
 @acp_method("session/prompt", changes=True)
 async def prompt(attachments: Attachments, call: Call, params: acp.Prompt) -> Json:
-    gateway, (run, viewer) = call.gateway, _new_run(attachments, call, params)
-    run.awaited = True
-    active, entry = run.session.active, attachments.ids.get(params.session_id)
-    if active and active.origin is call.client and entry and entry.cancel:  # it replaces this client's own turn
-        superseded = [earlier for earlier in run.session.queue if earlier.urgent and earlier.viewer is viewer]
-        run.urgent = True
-        gateway.runs.submit(run)
-        entry.cancel()
-        for earlier in superseded:
-            gateway.runs.cancel(earlier)
-    elif gateway.runs.submit(run).record.status == "queued":
+    gateway, viewer = call.gateway, _attached(attachments, call, params.session_id)
+    run = _new_run(call, viewer, on_end=attachments.ids.clear_active_run)
+    gateway.sending.prompt(run)
+    attachments.ids.set_active_run(params.session_id, run.id)
+    if run.record.state == "queued" and not run.record.urgent:
         viewer.tell("turn_running", "A turn is still running in this session; your prompt is queued behind it.")
     try:
         await run.ended.wait()
     except asyncio.CancelledError:
         if not call.client.peer.closed:  # withdrawn with `$/cancel_request`; a disconnect only detaches
-            gateway.runs.cancel(run)
+            gateway.scheduler.cancel(run)
         raise
     await (attachments.viewer(params.session_id) or viewer).caught_up()
     if run.record.stop_reason is None and run.error:
@@ -71,18 +64,18 @@ async def cancel_with_answer(attachments: Attachments, call: Call, params: acp.I
 
 def cancel(attachments: Attachments, call: Call, params: acp.InSession) -> None:
     call.check_may_stop(session := attachments.session(call, params.session_id))
-    call.gateway.runs.cancel_for(session, call.client)
+    call.gateway.scheduler.cancel_for(session, call.client)
 
 
 @acp_method(STEERING, changes=True)
 async def steer(attachments: Attachments, call: Call, params: acp.Prompt) -> Json:
     """Handled here so that it is journalled, and so that any turn it starts is a run."""
-    run, _ = _new_run(attachments, call, params)
+    run = _new_run(call, _attached(attachments, call, params.session_id))
     if await call.gateway.sending.steer(run):
         return {"outcome": "injected"}
     if dig(call.request.params, "_meta", "steering", "idleBehavior") == "promptRequired":
         return {"outcome": "promptRequired", "reason": "noRunningTurn"}
-    call.gateway.runs.submit(run)
+    call.gateway.scheduler.submit(run)
     return {"outcome": "startedNewTurn"}
 
 
@@ -121,9 +114,9 @@ async def pass_on(attachments: Attachments, call: Call, params: acp.Unknown) -> 
     if params.session_id is None:
         if call.client.capabilities is None:
             raise MethodNotFound(request.method)
-        return await call.gateway.logins.forward(call.client, request.method, request.params, attachments.awake())
+        return await call.gateway.logins.forward(call.client, request.method, request.params, attachments.live_agents())
     viewer = _attached(attachments, call, params.session_id)
-    agent = await call.gateway.supervisor.ensure(viewer.session)
+    agent = await call.gateway.waker.agent_for_request(viewer.session)
     result = await agent.runtime.request(request.method, acp.for_agent(request.params))
     await viewer.caught_up()
     return {**result, "sessionId": params.session_id} if dig(result, "sessionId") else result
@@ -131,9 +124,9 @@ async def pass_on(attachments: Attachments, call: Call, params: acp.Unknown) -> 
 
 def pass_on_notification(attachments: Attachments, call: Call, params: acp.Unknown) -> None:
     """It wakes nobody: a sleeping agent has no use for it."""
-    targets = attachments.awake()
+    targets = attachments.live_agents()
     if params.session_id is not None:
-        awake = call.gateway.supervisor.cache.peek(attachments.session(call, params.session_id).key)
-        targets = [awake] if awake else []
-    for awake in targets:
-        awake.runtime.notify(call.request.method, call.request.params)
+        agent = call.gateway.supervisor.agent_of(attachments.session(call, params.session_id))
+        targets = [agent] if agent else []
+    for agent in targets:
+        agent.runtime.notify(call.request.method, call.request.params)

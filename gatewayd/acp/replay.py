@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 
 from gatewayd.acp.capabilities import supported_entries
-from gatewayd.control.transcript.entries import CONTROL_KINDS, join_text, notice_entry
+from gatewayd.control.transcript.entries import CONTROL_KINDS, join_text, notice_entries
 from gatewayd.control.transcript.feed import Feed
 from gatewayd.shapes import Json
 
@@ -21,7 +21,7 @@ async def history(
     to_skip = await _excess(feed, through, capabilities, limit)
     if to_skip:
         text = f"The oldest {to_skip:,} messages are not shown here; `gatewayd sessions history` has them all."
-        yield [notice_entry("history_cut", text)]
+        yield notice_entries("history_cut", text)
     for messages, _ in _pieces(feed, through, capabilities):
         yield messages[to_skip:]
         to_skip = max(0, to_skip - len(messages))

@@ -1,7 +1,6 @@
 """ACP session ids that are in use. The ids are also stored, so the cap and the TTL bound memory and nothing else."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from gatewayd.config import Settings
@@ -14,11 +13,8 @@ class AcpSession:
     session_id: str
     session_key: str
     row_id: int  # a key can be deleted and used again, and this cannot
-    cwd: str
-    created_at: float
     last_touched_at: float
     active_run_id: str | None = None
-    cancel: Callable[[], object] | None = None
 
 
 class AcpSessionStore:
@@ -43,10 +39,9 @@ class AcpSessionStore:
                 raise Refused("too_many_sessions", message)
             self._idle.popitem(last=False)
 
-    def create(self, session_id: str, session_key: str, row_id: int, cwd: str) -> AcpSession:
+    def create(self, session_id: str, session_key: str, row_id: int) -> AcpSession:
         self.make_room()
-        now = self._clock()
-        entry = self._idle[session_id] = AcpSession(session_id, session_key, row_id, cwd, now, now)
+        entry = self._idle[session_id] = AcpSession(session_id, session_key, row_id, self._clock())
         return entry
 
     def get(self, session_id: str) -> AcpSession | None:
@@ -57,16 +52,18 @@ class AcpSessionStore:
             entry.last_touched_at = self._clock()
         return entry
 
-    def set_active_run(self, session_id: str, run_id: str, cancel: Callable[[], object]) -> None:
-        if entry := self._idle.pop(session_id, None):
-            entry.active_run_id, entry.cancel = run_id, cancel
+    def set_active_run(self, session_id: str, run_id: str) -> None:
+        """The entry is kept until this run, its newest, has ended."""
+        if entry := self._idle.pop(session_id, None) or self._active.get(session_id):
+            self._session_id_by_run.pop(entry.active_run_id or "", None)
+            entry.active_run_id = run_id
             self._active[session_id] = entry
             self._session_id_by_run[run_id] = session_id
 
     def clear_active_run(self, run_id: str) -> None:
         if session_id := self._session_id_by_run.pop(run_id, None):
             entry = self._idle[session_id] = self._active.pop(session_id)
-            entry.active_run_id, entry.cancel, entry.last_touched_at = None, None, self._clock()
+            entry.active_run_id, entry.last_touched_at = None, self._clock()
 
     def _evict_expired(self) -> None:
         oldest_allowed = self._clock() - self._settings.current.sessions.idle_ttl

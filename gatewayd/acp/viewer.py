@@ -10,7 +10,7 @@ from gatewayd.client.options import POSITION
 from gatewayd.codec import encode
 from gatewayd.control.agents.logins import with_request_id
 from gatewayd.control.sessions.session import Session, Viewer
-from gatewayd.control.transcript.entries import notice_entry, update_entry
+from gatewayd.control.transcript.entries import notice_entries, update_entry
 from gatewayd.errors import Disconnected
 from gatewayd.rpc.peer import notification
 from gatewayd.shapes import Json, dig
@@ -20,6 +20,8 @@ _MAX_WAITING_NOTIFICATIONS = 256
 
 
 class AcpViewer(Viewer):
+    session_id: str
+
     def __init__(self, session: Session, client: Client, session_id: str, position: int) -> None:
         super().__init__(session, client, position)
         self.session_id = session_id
@@ -77,7 +79,7 @@ class AcpViewer(Viewer):
     def tell(self, reason: str, text: str) -> None:
         """Something that only this client needs to know, and only now."""
         if dig(self.client.capabilities, "session", "notices") is None:
-            entry = notice_entry(reason, text)
+            [entry] = notice_entries(reason, text)
         else:
             entry = update_entry("notice", severity="info", title=text, _meta={"gatewayd": {"notice": reason}})
         self.in_order(lambda: self.send(self._wrapped([entry])))

@@ -49,5 +49,7 @@ class ResolveParams(Params, kw_only=True):
 @method("approvals.resolve", changes=True)
 async def resolve(call: Call, params: ResolveParams) -> Empty:
     """Answer one. The first answer wins."""
-    call.gateway.approvals.resolve(params.approval_id, params.option_id, lambda session: call.can_see(session.record))
+    call.gateway.approvals.resolve(
+        params.approval_id, params.option_id, call.client, lambda session: call.can_see(session.record)
+    )
     return Empty()

@@ -73,7 +73,7 @@ class Call:
         return first
 
     def run(self, run_id: str) -> tuple[Session, RunRecord]:
-        record = self.gateway.runs.record_of(run_id)
+        record = self.gateway.ledger.record_of(run_id)
         if record and (session := self.find(record.key)):
             return session, record
         raise NotFound("run_not_found", f"There is no run {run_id[:200]!r}.")

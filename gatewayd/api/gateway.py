@@ -107,15 +107,15 @@ async def status(call: Call, params: Params) -> GatewayStatus:
         state_dir=gateway.paths.state_dir,
         config=gateway.paths.config,
         started_at=gateway.started_at,
-        stopping=not gateway.runs.accepting,
+        stopping=not gateway.scheduler.accepting,
         role=call.client.role,
         connections=len(gateway.clients),
         sessions=gateway.sessions.count(),
-        runtimes=len(gateway.supervisor.cache),
+        runtimes=len(gateway.supervisor),
         spares=len(gateway.spares),
         max_runtimes=gateway.settings.current.runtime.max_runtimes,
-        active_runs=len(gateway.runs.active),
-        queued_runs=gateway.runs.queued(),
+        active_runs=len(gateway.overview.running()),
+        queued_runs=gateway.overview.queued_runs(),
         pending_approvals=len(gateway.approvals.pending()),
         tasks=len(asyncio.all_tasks()),
     )
@@ -128,7 +128,7 @@ class StopParams(Params, kw_only=True):
 @method("gateway.stop", changes=True)
 async def stop(call: Call, params: StopParams) -> Empty:
     """Stop the daemon. It answers at once, and closes the connection when its agents' processes are gone."""
-    call.gateway.stop(drain=params.drain)
+    call.gateway.request_stop(drain=params.drain)
     return Empty()
 
 

@@ -11,7 +11,7 @@ from gatewayd.access.client import Client
 from gatewayd.api.discover import params_schema
 from gatewayd.api.table import METHODS, prepare
 from gatewayd.codec import encode
-from gatewayd.control.subagents.spawning import RESULT_CHARACTERS
+from gatewayd.control.runs.reports import RESULT_CHARACTERS
 from gatewayd.control.transcript.excerpts import ending_of
 from gatewayd.errors import GatewayError, InvalidParams, MethodNotFound
 from gatewayd.gateway import Gateway
@@ -22,7 +22,7 @@ PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _MAX_ITEMS = 50
 _MAX_WAIT_SECONDS = 50  # Codex gives up on a tool call after 60
 _HISTORY_CHARACTERS = 32_000
-_ROW_FIELDS = ("key", "label", "title", "agentId", "state", "parentSessionKey", "activeRunId")
+_ROW_FIELDS = ("key", "label", "title", "agentId", "state", "activity", "parentSessionKey", "activeRunId")
 _ADVICE = {
     "session_not_found": "Call sessions_list for the sessions that you can see.",
     "run_not_found": "Call subagents with action `list` for your sub-agents' runs.",
@@ -52,7 +52,9 @@ def _brief_history(result: Json) -> Json:
 
 def _brief_outcome(result: Json) -> Json:
     brief = {**_only(result, ("runId", "key", "status")), "text": ending_of(result["text"], RESULT_CHARACTERS)}
-    if result["status"] in ("queued", "running"):
+    if result.get("held"):
+        brief["note"] = "It is held after repeated failures, until the user runs `gatewayd sessions continue`."
+    elif result["status"] in ("queued", "running"):
         brief["note"] = "It has not ended. Wait again, or end your turn: a sub-agent's result then comes as a message."
     return brief | ({"error": str(result["error"].get("message"))[:2000]} if "error" in result else {})
 
@@ -79,7 +81,7 @@ def _paged(method: str, arguments: tuple[str, ...], shorten: Callable[[Json], Js
 TOOLS = {
     "sessions_list": _Tool(
         "List the sessions that you can see, such as your own and your sub-agents', most recently active first.",
-        {None: _paged("sessions.list", ("agentId", "state", "search"), _brief_list)},
+        {None: _paged("sessions.list", ("agentId", "state", "activity", "search"), _brief_list)},
     ),
     "sessions_history": _Tool(
         "Read a session's newest messages, oldest first. Long ones are cut; a smaller limit leaves more of each.",

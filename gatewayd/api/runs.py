@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from gatewayd.api.call import Call
-from gatewayd.api.table import Key, KeyParams, Params, RunId, Text, TimeLimit, method
+from gatewayd.api.table import Empty, Key, KeyParams, Params, RunId, Text, TimeLimit, method
 from gatewayd.codec import Model
 from gatewayd.control.runs.sending import SendMode
 from gatewayd.control.subagents.messaging import Sent
@@ -42,7 +42,10 @@ class WaitParams(Params, kw_only=True):
 async def wait(call: Call, params: WaitParams) -> Outcome:
     """Wait for a run to end, and give what the agent said. At the timeout it is still `queued` or `running`."""
     session, record = call.run(params.run_id)
-    return await call.gateway.results.wait(call.caller, session, record, params.timeout_seconds)
+    results = call.gateway.results
+    outcome = await results.wait(call.caller, session, record, params.timeout_seconds)
+    call.request.after_response = lambda: results.note_given(call.caller, session, outcome)
+    return outcome
 
 
 class CancelParams(Params, kw_only=True):
@@ -56,14 +59,21 @@ class Cancelled(Model):
 
 @method("sessions.cancel", changes=True, for_agents=True)
 async def cancel(call: Call, params: CancelParams) -> Cancelled:
-    """Ask the agent to stop one run, or a session's running turn and the caller's queued ones. Ends no process."""
-    runs = call.gateway.runs
+    """Ask the agent to stop one run, or all that it is doing and the caller's queued runs. Ends no process."""
+    scheduler = call.gateway.scheduler
     if params.run_id is not None:
         session, _ = call.run(params.run_id)
         call.check_may_stop(session)
-        run = runs.unfinished.get(params.run_id)
+        run = call.gateway.ledger.unfinished.get(params.run_id)
         agrees = params.key is None or call.session(params.key) is session
-        return Cancelled(run is not None and agrees and runs.cancel(run))
+        return Cancelled(run is not None and agrees and scheduler.cancel(run))
     if params.key is None:
         raise InvalidParams("invalid_params", "Give `key` or `runId`.")
-    return Cancelled(runs.cancel_for(call.stoppable(params.key), call.client))
+    return Cancelled(scheduler.cancel_for(call.stoppable(params.key), call.client))
+
+
+@method("sessions.continue", changes=True)
+async def continue_queue(call: Call, params: KeyParams) -> Empty:
+    """Release a queue that failures have held."""
+    call.gateway.scheduler.release(call.session(params.key))
+    return Empty()

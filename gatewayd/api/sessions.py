@@ -9,7 +9,7 @@ from gatewayd.api.cursors import cursor_numbers, format_cursor, visible_page
 from gatewayd.api.table import Cursor, Empty, Key, KeyParams, Params, Text, method
 from gatewayd.codec import Model
 from gatewayd.config import Permissions
-from gatewayd.control.overview import Row, Status, row_of
+from gatewayd.control.overview import Activity, Row, Status
 from gatewayd.control.transcript.pages import Message, Place, read_page
 from gatewayd.errors import InvalidParams
 from gatewayd.names import absolute_directory, clean_key, clean_name
@@ -44,7 +44,7 @@ async def create(call: Call, params: CreateParams) -> Row:
         runtime_options=params.runtime_options,
         permissions=params.permissions,
     )
-    return row_of(session.record)
+    return call.gateway.overview.row(session.record)
 
 
 class ListParams(Params, kw_only=True):
@@ -54,6 +54,7 @@ class ListParams(Params, kw_only=True):
     cwd: str | None = None
     spawned_by: Key | None = None
     state: SessionState | None = None
+    activity: Activity | None = None
     search: Annotated[str, Meta(description="Text to find in a key, label or title.")] | None = None
 
 
@@ -69,11 +70,12 @@ async def list_sessions(call: Call, params: ListParams) -> SessionPage:
         agent=params.agent_id,
         cwd=params.cwd and absolute_directory(params.cwd),
         spawned_by=params.spawned_by and clean_key(params.spawned_by),
-        state=params.state,
         search=params.search,
     )
-    records, cursor = visible_page(call, query, params.cursor, params.limit)
-    return SessionPage(list(map(row_of, records)), cursor)
+    records, cursor = visible_page(
+        call, call.gateway.overview.narrowed(query, params.state, params.activity), params.cursor, params.limit
+    )
+    return SessionPage(list(map(call.gateway.overview.row, records)), cursor)
 
 
 class ResolveParams(Params, kw_only=True):
@@ -149,7 +151,7 @@ async def patch(call: Call, params: PatchParams) -> Row:
     """Change what is given; null clears it. Runtime options are added to those chosen before."""
     session = call.session(params.key)
     await call.gateway.changes.patch(session, params.label, params.title, params.runtime_options, params.permissions)
-    return row_of(session.record)
+    return call.gateway.overview.row(session.record)
 
 
 class CloseParams(KeyParams, kw_only=True):
@@ -170,7 +172,7 @@ async def reset(call: Call, params: KeyParams) -> Row:
     """Close it, and give it a fresh agent session next time. The history stays, with a marker."""
     session = call.stoppable(params.key)
     await call.gateway.endings.reset(session)
-    return row_of(session.record)
+    return call.gateway.overview.row(session.record)
 
 
 @method("sessions.delete", changes=True)

@@ -30,7 +30,7 @@ class Spawned(Model):
 @method("sessions.spawn", changes=True, for_agents=True)
 async def spawn(call: Call, params: SpawnParams) -> Spawned:
     """Start a sub-agent of the requester on a task, and return at once."""
-    run = await call.gateway.subagents.spawn(
+    run = await call.gateway.spawning.spawn(
         call.required_requester(),
         call.client,
         params.task,
@@ -66,7 +66,7 @@ async def list_subagents(call: Call, params: ListParams) -> SubagentPage:
     subagents = [
         Subagent(**asdict(entry), agent_id=record.owner.agent_id, label=record.label, title=record.title)
         for record in records
-        if (child := call.find(record.key)) and (entry := call.gateway.subagents.entry(child))
+        if (child := call.find(record.key)) and (entry := call.gateway.reports.entry(child))
     ]
     return SubagentPage(subagents, cursor)
 
@@ -83,6 +83,6 @@ class Killed(Model):
 async def kill(call: Call, params: KillParams) -> Killed:
     """Stop a session and all its descendants, and return once their processes are gone."""
     session = call.stoppable(params.key)
-    if params.run_id is not None and all(run.id != params.run_id for run in session.runs):
+    if params.run_id is not None and all(run.run_id != params.run_id for run in session.runs):
         return Killed([])
     return Killed(await call.gateway.endings.kill(session))

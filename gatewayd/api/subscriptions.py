@@ -8,7 +8,6 @@ from gatewayd.api.approvals import pending_approvals
 from gatewayd.api.call import Call
 from gatewayd.api.table import EXTENSION_PREFIX, Empty, Key, Params, method
 from gatewayd.codec import Model, encode
-from gatewayd.control.overview import row_of
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.errors import InvalidParams
 from gatewayd.names import clean_key
@@ -74,7 +73,7 @@ class _Changes:
         while self._changed or self._approvals_changed:
             await peer.channel.drained()
             if sessions := [self._changed.pop(key) for key in list(self._changed)[:_ROWS_PER_NOTIFICATION]]:
-                rows = [row_of(session.record) for session in sessions if not session.deleted]
+                rows = [call.gateway.overview.row(session.record) for session in sessions if not session.deleted]
                 deleted = [session.key for session in sessions if session.deleted]
                 peer.notify(_spelt_as_called(call, "sessions.changed"), {"sessions": rows, "deleted": deleted})
             if self._approvals_changed:

@@ -7,7 +7,7 @@ from msgspec import UNSET, UnsetType
 
 from gatewayd.config import Permissions
 from gatewayd.control.agents.options import Options, config_params
-from gatewayd.control.agents.supervisor import Supervisor
+from gatewayd.control.agents.waking import Waker
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.shapes import Json
@@ -17,7 +17,7 @@ from gatewayd.store.records import RuntimeOptions
 @dataclass(eq=False)
 class Changes:
     sessions: Sessions
-    supervisor: Supervisor
+    waker: Waker
     options: Options
 
     async def patch(
@@ -44,16 +44,16 @@ class Changes:
         self.sessions.save(session)
 
     async def set_mode(self, session: Session, params: Json, origin: Viewer | None = None) -> Any:
-        return await self.options.set_mode(await self.supervisor.ensure(session), params, origin)
+        return await self.options.set_mode(await self.waker.agent_for_request(session), params, origin)
 
     async def set_model(self, session: Session, params: Json) -> Any:
-        return await self.options.set_model(await self.supervisor.ensure(session), params)
+        return await self.options.set_model(await self.waker.agent_for_request(session), params)
 
     async def set_config_option(self, session: Session, params: Json, origin: Viewer | None = None) -> Any:
-        return await self.options.set_config_option(await self.supervisor.ensure(session), params, origin)
+        return await self.options.set_config_option(await self.waker.agent_for_request(session), params, origin)
 
     async def _patch_options(self, session: Session, wanted: RuntimeOptions) -> None:
-        if not self.supervisor.has_process(session):
+        if not self.waker.can_be_asked(session):
             self.options.choose(session, wanted)
             return
         if wanted.model_id is not None:

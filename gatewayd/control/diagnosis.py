@@ -10,9 +10,11 @@ from gatewayd.checks import Check
 from gatewayd.config import Config, load_config
 from gatewayd.errors import StartupError
 from gatewayd.paths import Paths
+from gatewayd.store.damage import find_unreadable
 from gatewayd.store.database import find_damage
 
 _LOW_DISK_MIB = 100
+_NAMED_RECORDS = 100
 
 
 def check_files(paths: Paths, in_force: Config | None) -> list[Check]:
@@ -73,4 +75,10 @@ def _check_database(path: str) -> Check:
     if damage := find_damage(path):
         message = "\n".join([f"{path} fails its check. If it is damaged, restore it from a backup.", *damage])
         return Check("database", "failed", message, "database_damaged")
+    if unreadable := find_unreadable(path):
+        message = (
+            f"These records in {path} cannot be read. The rest is whole, and a session still has its history. "
+            "Restore a backup to get them back."
+        )
+        return Check("database", "failed", "\n".join([message, *unreadable[:_NAMED_RECORDS]]), "record_damaged")
     return Check("database", "ok", f"{path} is intact")

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.approvals.policy import Policy
-from gatewayd.control.runs.scheduler import Runs
+from gatewayd.control.runs.reports import Reports
+from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
-from gatewayd.control.subagents.spawning import Subagents
 from gatewayd.store.records import Identity, SessionRecord
 from gatewayd.store.store import Store
 from gatewayd.tasks import Tasks, now_ms, outcome_of
@@ -26,9 +26,9 @@ log = structlog.get_logger()
 class Endings:
     store: Store
     sessions: Sessions
-    runs: Runs
-    runtimes: Supervisor
-    subagents: Subagents
+    scheduler: Scheduler
+    supervisor: Supervisor
+    reports: Reports
     brought: BroughtBySession
     policy: Policy
     tasks: Tasks
@@ -37,10 +37,9 @@ class Endings:
         """Cancel its runs and free its runtime. The history stays, and the next prompt wakes it."""
         record = session.record
         record.closed = True
-        self.runs.abort(session, "cancelled")
-        closing = self.runtimes.close(session, reason, graceful=not discard_persistent_state)
-        if record.acp.state == "error":
-            record.acp.state = "idle"
+        self.scheduler.abort(session, "cancelled")
+        closing = self.supervisor.close(session, reason, graceful=not discard_persistent_state)
+        record.acp.state = "idle"
         if discard_persistent_state:
             record.acp.identity, record.context_from = Identity(), None
             record.needs_recap = record.must_resume = False
@@ -64,7 +63,7 @@ class Endings:
         """Delete a session that never opened, at once, so that a retry finds its key free."""
         if not session.deleted:
             session.deleted = True
-            self.runtimes.close(session, "open-failed", graceful=False)
+            self.supervisor.close(session, "open-failed", graceful=False)
             self._delete_row(session)
 
     async def apply_retention(self, seconds: float) -> None:
@@ -78,12 +77,12 @@ class Endings:
         closing = []
         for session in sessions:
             session.record.closed = True
-            self.runs.abort(session, "killed")
+            self.scheduler.abort(session, "killed")
             session.record.aborted_last_run = True
-            closing.append(self.runtimes.close(session, "killed"))
+            closing.append(self.supervisor.close(session, "killed"))
         with self.store.database:
             for session in sessions:
-                self.subagents.mark_terminated(session)
+                self.reports.mark_terminated(session)
                 self.sessions.save(session)
         return closing
 
@@ -104,7 +103,7 @@ class Endings:
         await self.store.journal.erase_deleted()
 
     def _in_use(self, session: Session) -> bool:
-        return bool(session.runs or session.viewers or self.runtimes.has_process(session))
+        return bool(session.runs or session.viewers or self.supervisor.has_process(session))
 
     def _delete_row(self, session: Session) -> None:
         rehomed = {each: self._without_ancestor(each.record, session) for each in self.sessions.tree(session)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from gatewayd.access.client import Client
 from gatewayd.control.agents.options import CONFIG, MODELS, MODES, Options
-from gatewayd.control.agents.supervisor import Supervisor
+from gatewayd.control.agents.waking import Waker
 from gatewayd.control.endings import Endings
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
@@ -31,7 +31,7 @@ class EditorSetup:
 class Opening:
     sessions: Sessions
     brought: BroughtBySession
-    supervisor: Supervisor
+    waker: Waker
     options: Options
     endings: Endings
 
@@ -55,7 +55,7 @@ class Opening:
         session = viewer.session
         self._take_on(session, setup)
         try:
-            return (await self.supervisor.wake(session)).response
+            return (await self.waker.wake(session)).response
         except BaseException:
             viewer.detach()
             if not (session.viewers or session.record.had_turn):  # nobody was ever told its id
@@ -80,7 +80,7 @@ class Opening:
     async def give_id(self, session: Session, session_id: str) -> None:
         """To an editor that has joined. Only the agent knows its modes, and ACP cannot add them later."""
         if session.record.acp.identity.state == "pending" and not self.options.reported(session, MODES, MODELS, CONFIG):
-            await self.supervisor.ensure(session)
+            await self.waker.agent_for_request(session)
         self.sessions.add_id(session, session_id)
 
     def _take_on(self, session: Session, setup: EditorSetup) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 import structlog
 
 from gatewayd.access.client import Client, ClientRole
-from gatewayd.acp.attachments import track_active_runs
 from gatewayd.acp.face import AcpFace
 from gatewayd.acp.session_store import AcpSessionStore
 from gatewayd.api import METHODS
@@ -50,7 +49,6 @@ class Connections:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._ids = AcpSessionStore(gateway.settings, gateway.clock)
-        track_active_runs(gateway, self._ids)
 
     def refusal(self) -> Refused | None:
         limit = self._gateway.settings.current.limits.connections
@@ -85,5 +83,5 @@ class Connections:
         peer.max_in_flight = lambda: gateway.settings.current.limits.requests_in_flight
         gateway.clients.add(client)
         peer.on_close.append(lambda: gateway.clients.discard(client))
-        peer.on_close.append(lambda: gateway.logins.release(client.login))
+        peer.on_close.append(lambda: gateway.spares.release(client.login))
         return client

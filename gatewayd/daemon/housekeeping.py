@@ -48,7 +48,7 @@ class Housekeeping:
         gateway = self._gateway
         try:
             await self.store.database.checkpoint()  # first: on a full disk, it is what lets the WAL be used again
-            gateway.runs.retry_store()
+            gateway.scheduler.go_on()
             gateway.sessions.flush()
             self.store.runs.file_ended()
         except Exception:

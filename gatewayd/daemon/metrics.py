@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from gatewayd.daemon.housekeeping import Housekeeping
 from gatewayd.gateway import Gateway
-from gatewayd.store.records import RunStatus, SessionState
+from gatewayd.store.records import RunEnding, SessionState
 
 
 def _labelled(
@@ -29,16 +29,16 @@ class _Collector(Collector):
     def collect(self) -> Iterator[Metric]:
         gateway, store = self.gateway, self.housekeeping.store
         sessions = GaugeMetricFamily("gatewayd_sessions", "Stored sessions.", labels=["state"])
-        yield _labelled(sessions, get_args(SessionState), gateway.sessions.count_by_state())
+        yield _labelled(sessions, get_args(SessionState), gateway.overview.count_by_state())
         leases = GaugeMetricFamily("gatewayd_leases", "Process leases.", labels=["state"])
         yield _labelled(leases, ("open", "closing", "closed", "lost"), store.leases.count_by_state())
         runs = CounterMetricFamily("gatewayd_runs", "Runs that have ended since the start.", labels=["outcome"])
-        yield _labelled(runs, get_args(RunStatus)[2:], gateway.runs.outcomes)
+        yield _labelled(runs, get_args(RunEnding), gateway.ledger.outcomes)
         for name, documentation, value in (
-            ("runtimes", "Sessions that have an agent process.", len(gateway.supervisor.cache)),
+            ("runtimes", "Sessions that have an agent process.", len(gateway.supervisor)),
             ("spares", "Agent processes kept ready.", len(gateway.spares)),
-            ("active_runs", "Turns that are running.", len(gateway.runs.active)),
-            ("queue_depth", "Messages waiting behind a turn.", gateway.runs.queued()),
+            ("active_runs", "Turns that are running.", len(gateway.overview.running())),
+            ("queue_depth", "Messages waiting behind a turn.", gateway.overview.queued_runs()),
             ("pending_approvals", "Permission requests waiting for a person.", len(gateway.approvals.pending())),
             ("connections", "Connected clients.", len(gateway.clients)),
             ("loop_lag_seconds", "The event loop's worst lateness in the last minute.", self.housekeeping.loop_lag),

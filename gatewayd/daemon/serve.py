@@ -17,6 +17,7 @@ import uvloop
 from gatewayd import __version__
 from gatewayd.backend import Backend, BackendHost
 from gatewayd.config import Config, Settings, bad_config, load_config
+from gatewayd.control.runs.recovery import recover
 from gatewayd.daemon.connections import Connections
 from gatewayd.daemon.housekeeping import Housekeeping
 from gatewayd.daemon.logs import configure_logs
@@ -28,7 +29,6 @@ from gatewayd.paths import Paths
 from gatewayd.rpc.unix import listen_unix
 from gatewayd.store.database import unreadable
 from gatewayd.store.store import Store
-from gatewayd.tasks import explain
 
 BACKEND = "acpx"
 
@@ -69,8 +69,7 @@ async def _run(options: ServeOptions, settings: Settings, ready: Callable[[Gatew
         host = BackendHost(paths.state_dir, store.gateway_instance_id, settings, store.leases)
         backend: Backend = entry_points(group="gatewayd.backends")[BACKEND].load()(host)
         _check_agents(paths, settings.current, backend)
-        gateway = Gateway(paths, settings, store, backend)
-        gateway.started_by_client = options.background
+        gateway = Gateway(paths, settings, store, backend, started_by_client=options.background)
         await _Daemon(gateway, store).run(options.listen or settings.current.listen, ready)
 
 
@@ -86,6 +85,7 @@ def _check_agents(paths: Paths, config: Config, backend: Backend) -> None:
 class _Daemon:
     def __init__(self, gateway: Gateway, store: Store) -> None:
         self._gateway = gateway
+        self._store = store
         self._connections = Connections(gateway)
         self._housekeeping = Housekeeping(gateway, store)
         self._web = Web(gateway, self._connections, self._housekeeping)
@@ -101,7 +101,7 @@ class _Daemon:
             await gateway.backend.reap_startup_orphans()  # before any session can wake beside its old process
             if gateway.started_by_client:
                 gateway.brought.expect_editors()
-            gateway.runs.recover()
+            recover(self._store.journal, gateway.sessions, gateway.ledger, gateway.scheduler)
             gc.freeze()  # what start-up made lives for good, and scanning it would only stall turns
             self._web.ready = True
             self._servers.append(await listen_unix(gateway.paths, self._connections.accept_local))
@@ -140,14 +140,7 @@ class _Daemon:
             server.close()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(gateway.paths.socket)
-        gateway.runs.interrupt_all()
-        await gateway.tasks.close()
-        await gateway.backend.close()
-        try:
-            gateway.runs.ledger.store_endings()
-            gateway.sessions.flush()
-        except sqlite3.Error as error:
-            explain(error)
+        await gateway.close()
         self._connections.close_all()
         await asyncio.sleep(0)  # for the last answers to be written
         log.info("gateway.stopped")

@@ -106,7 +106,7 @@ class Web:
         path = request.path.partition("?")[0]
         if path == "/healthz":
             return _response(HTTPStatus.OK, "ok")
-        ready = self.ready and self._gateway.runs.accepting and self._housekeeping.store_is_well
+        ready = self.ready and self._gateway.scheduler.accepting and self._housekeeping.store_is_well
         if path == "/readyz":
             return (
                 _response(HTTPStatus.OK, "ready") if ready else _response(HTTPStatus.SERVICE_UNAVAILABLE, "not ready")

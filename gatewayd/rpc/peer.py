@@ -78,17 +78,18 @@ class Peer:
 
     async def request(self, method: str, params: Any) -> Any:
         """Ask and wait. Cancelling the wait withdraws the request."""
+        return await self.start_request(method, params)
+
+    def start_request(self, method: str, params: Any) -> asyncio.Future[Any]:
+        """Send it now. Cancelling the future withdraws it."""
         if self.failure:
             raise self.failure
         request_id = self.next_request_id
         self.next_request_id += 1
         self.send(encode(_with_params({"jsonrpc": "2.0", "id": request_id, "method": method}, params)))
         answer = self._asked[request_id] = self._loop.create_future()
-        try:
-            return await answer
-        finally:
-            if self._asked.pop(request_id, None):
-                self.notify(CANCEL_REQUEST, {"requestId": request_id})
+        answer.add_done_callback(lambda _: self._withdraw(request_id))
+        return answer
 
     def notify(self, method: str, params: Any) -> None:
         self.send(notification(method, params))
@@ -124,6 +125,10 @@ class Peer:
         request_id, answer_id = leading_ids(message_start) if isinstance(error, Refused) else (None, None)
         self._settle(answer_id, {"error": error.to_wire()})
         self._refuse(request_id, error)
+
+    def _withdraw(self, request_id: RequestId) -> None:
+        if self._asked.pop(request_id, None):
+            self.notify(CANCEL_REQUEST, {"requestId": request_id})
 
     def _refuse(self, request_id: RequestId, error: GatewayError) -> None:
         self.send(error_response(request_id, error))

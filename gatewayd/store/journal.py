@@ -68,6 +68,16 @@ class Journal:
             yield [batch.between(after, through) for batch in batches]
             top = batches[-1].first_seq - 1
 
+    def mark_loose_ends(self, session: int, from_seq: int) -> None:
+        self._db.execute("INSERT OR IGNORE INTO loose_ends VALUES (?, ?)", (session, from_seq))
+
+    def unmark_loose_ends(self, session: int) -> None:
+        self._db.execute("DELETE FROM loose_ends WHERE session = ?", (session,))
+
+    def loose_ends(self) -> list[tuple[str, int]]:
+        """Each marked session's key, and the seq from which to look."""
+        return self._db.execute("SELECT key, from_seq FROM loose_ends JOIN sessions ON id = session").fetchall()
+
     async def erase_deleted(self) -> None:
         """Erase the journals of deleted sessions, in steps short enough not to hold up a turn."""
         step = "DELETE FROM journal WHERE place IN (SELECT place FROM journal WHERE place BETWEEN ? AND ? LIMIT ?)"

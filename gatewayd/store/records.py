@@ -1,6 +1,6 @@
 """The shapes that are stored as JSON. A new field needs a default, so that older databases still open."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import field
 
@@ -10,7 +10,12 @@ from gatewayd.shapes import Json
 
 SessionMode = Literal["persistent", "oneshot"]
 SessionState = Literal["idle", "running", "error"]
-RunStatus = Literal["queued", "running", "done", "cancelled", "failed", "timeout", "killed", "interrupted"]
+RunEnding = Literal["done", "cancelled", "failed", "timeout", "killed", "interrupted"]
+RunState = Literal["queued", "held", "starting", "running", RunEnding]  # control/runs/states.py has the moves
+RunStatus = Literal["queued", "running", RunEnding]  # as clients see it
+
+_STATUS_OF: dict[RunState, RunStatus] = {status: status for status in get_args(RunStatus)}
+_STATUS_OF |= {"held": "queued", "starting": "running"}
 
 
 class Identity(FrozenModel, kw_only=True, frozen=True):
@@ -34,7 +39,7 @@ class SessionAcpMeta(Model, kw_only=True):
     identity: Identity = Identity()
     mode: SessionMode = "persistent"
     runtime_options: RuntimeOptions = field(default_factory=RuntimeOptions)
-    state: SessionState = "idle"
+    state: Literal["idle", "error"] = "idle"  # how its last turn ended; "running" is derived from its runs
     last_activity_at: int
     last_error: str | None = None
 
@@ -77,13 +82,16 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     command: Command | None = None
     permissions: Permissions | None = None  # None: the parent's, else the agent's
     sandboxed: bool = False  # by an ancestor that has been deleted
-    active_run_id: str | None = None
     had_turn: bool = False
     aborted_last_run: bool = False
     closed: bool = False  # closed or killed on purpose, so a child's result does not wake it
     must_resume: bool = False  # the identity was given as `resumeSessionId`, and has not been restored yet
     context_from: int | None = None  # the seq at which the conversation that the agent should know begins
     needs_recap: bool = False  # the agent lost that conversation
+    failures_in_a_row: int = 0
+    # For each ancestor that is another agent: its modes when it was last allowed to give this session work.
+    approved_modes: dict[str, RuntimeOptions] = field(default_factory=dict)
+    unreadable: bytes | None = None  # the damaged record that this one stands in for
 
     @property
     def key(self) -> str:
@@ -93,8 +101,11 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
 class RunRecord(Model, kw_only=True, omit_defaults=True):
     run_id: str
     key: str
-    status: RunStatus = "queued"
-    request: Json | None = None  # the prompt's params, until the journal has them
+    state: RunState = field(default="queued", name="status")
+    request: Json | None = None  # the prompt's params, until the agent is sent them
+    place: int = 0  # in its session's queue
+    urgent: bool = False  # goes before the rest of the queue
+    given_by: str | None = None  # the ancestor whose mode and environment the turn takes
     timeout_seconds: float | None = None
     reports_to_parent: bool = False
     result_of: str | None = None  # the child's run whose result this prompt hands over
@@ -102,6 +113,14 @@ class RunRecord(Model, kw_only=True, omit_defaults=True):
     last_seq: int | None = None
     stop_reason: str | None = None
     error: Json | None = None
+
+    @property
+    def status(self) -> RunStatus:
+        return _STATUS_OF[self.state]
+
+    @property
+    def under_way(self) -> bool:
+        return self.state in ("starting", "running")
 
     @property
     def ended(self) -> bool:

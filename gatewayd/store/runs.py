@@ -1,6 +1,7 @@
 """Runs, the idempotency keys that point at them, and the sub-agent registry."""
 
-from gatewayd.codec import decode_as, encode
+from gatewayd.codec import encode_record
+from gatewayd.store.damage import read_record
 from gatewayd.store.database import Database
 from gatewayd.store.records import RunRecord, SubagentRecord
 
@@ -10,17 +11,18 @@ class RunRows:
         self._db = database
 
     def save(self, session: int, run: RunRecord) -> None:
-        self._db.execute("REPLACE INTO recent_runs VALUES (?, ?, ?, ?)", (run.run_id, session, run.ended, encode(run)))
+        self._db.execute(
+            "REPLACE INTO recent_runs VALUES (?, ?, ?, ?)", (run.run_id, session, run.ended, encode_record(run))
+        )
 
     def get(self, run_id: str) -> RunRecord | None:
         query = "SELECT record FROM recent_runs WHERE id = ?1 UNION ALL SELECT record FROM ended_runs WHERE id = ?1"
         record = self._db.value(query, run_id)
-        return decode_as(record, RunRecord) if record else None
+        return read_record(record, RunRecord) if record else None
 
     def unfinished(self) -> list[RunRecord]:
-        """Oldest first: run ids sort by time."""
-        records = self._db.column("SELECT record FROM recent_runs WHERE NOT ended ORDER BY id")
-        return [decode_as(record, RunRecord) for record in records]
+        records = self._db.column("SELECT record FROM recent_runs WHERE NOT ended")
+        return [run for record in records if (run := read_record(record, RunRecord))]
 
     def file_ended(self) -> None:
         if self._db.value("SELECT 1 FROM recent_runs WHERE ended LIMIT 1"):
@@ -46,8 +48,8 @@ class SubagentRows:
         self._db = database
 
     def save(self, child: int, record: SubagentRecord) -> None:
-        self._db.execute("REPLACE INTO subagents VALUES (?, ?)", (child, encode(record)))
+        self._db.execute("REPLACE INTO subagents VALUES (?, ?)", (child, encode_record(record)))
 
     def get(self, child: int) -> SubagentRecord | None:
         record = self._db.value("SELECT record FROM subagents WHERE session = ?", child)
-        return decode_as(record, SubagentRecord) if record else None
+        return read_record(record, SubagentRecord) if record else None

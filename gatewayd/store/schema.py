@@ -93,4 +93,30 @@ MIGRATIONS = (
         expires_at INTEGER
     );
     """,
+    """
+    ALTER TABLE sessions ADD COLUMN stopped INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX sessions_stopped ON sessions (activity) WHERE stopped;
+    CREATE TEMP VIEW readable AS
+        SELECT id, CAST(record AS TEXT) AS json FROM sessions WHERE json_valid(CAST(record AS TEXT));
+    UPDATE sessions SET stopped = 1 WHERE id IN (SELECT id FROM readable WHERE json_extract(json, '$.abortedLastRun'));
+
+    -- Only a run says that a session is running.
+    UPDATE sessions SET record = CAST(json_set(CAST(record AS TEXT), '$.acp.state', 'idle') AS BLOB)
+        WHERE state = 'running' AND id IN (SELECT id FROM readable);
+    UPDATE sessions SET state = 'idle' WHERE state = 'running';
+
+    -- Format 1 could hold the value of a boolean option as the mode's id. The option itself is in `config`.
+    UPDATE sessions SET record = CAST(json_remove(CAST(record AS TEXT), '$.acp.runtimeOptions.modeId') AS BLOB)
+        WHERE id IN (SELECT id FROM readable WHERE json_type(json, '$.acp.runtimeOptions.modeId') IN ('true', 'false'));
+    DROP VIEW readable;
+
+    -- The sessions whose journal may have tool calls or approvals that are still open, from this seq on.
+    CREATE TABLE loose_ends (
+        session INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
+        from_seq INTEGER NOT NULL
+    );
+    INSERT OR IGNORE INTO loose_ends
+        SELECT session, json_extract(CAST(record AS TEXT), '$.firstSeq') FROM recent_runs
+        WHERE NOT ended AND json_valid(CAST(record AS TEXT));
+    """,
 )

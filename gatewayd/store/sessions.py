@@ -3,14 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gatewayd.codec import decode, decode_as, encode
+import msgspec
+import structlog
+
+from gatewayd.codec import decode, encode, encode_record
 from gatewayd.shapes import Json
+from gatewayd.store.damage import read_record, stand_in
 from gatewayd.store.database import Database
 from gatewayd.store.records import SessionRecord
 
-_COLUMNS = "key, label, agent, cwd, spawned_by, state, listed, activity, search, record"
-_SLOTS = ", ".join("?" * 10)
+_COLUMNS = "key, label, agent, cwd, spawned_by, state, stopped, listed, activity, search, record"
+_SLOTS = ", ".join("?" * 11)
 _IN_TREE = "id IN (SELECT session FROM trees WHERE root = ?)"
+_AMONG = "id IN (SELECT value FROM json_each(?))"
+
+log = structlog.get_logger()
 
 
 class Stored(NamedTuple):
@@ -38,6 +45,9 @@ class Query(NamedTuple):
     cwd: str | None = None
     spawned_by: str | None = None
     state: str | None = None
+    stopped: bool | None = None
+    only: frozenset[int] | None = None  # these two are row ids, for what only the running daemon knows
+    excluding: frozenset[int] = frozenset()
     search: str | None = None
     listed: bool | None = None  # top-level, and has had a turn
     scope: Scope | None = None
@@ -49,7 +59,7 @@ def _columns(record: SessionRecord) -> tuple[object, ...]:
     listed = record.had_turn and not owner.lineage
     search = "\n".join(filter(None, (record.key, record.label, record.title))).casefold()
     where = (record.key, record.label, owner.agent_id, record.cwd, owner.spawned_by)
-    return (*where, acp.state, listed, acp.last_activity_at, search, encode(record))
+    return (*where, acp.state, record.aborted_last_run, listed, acp.last_activity_at, search, encode_record(record))
 
 
 class SessionRows:
@@ -66,7 +76,12 @@ class SessionRows:
         return session
 
     def update(self, session: int, record: SessionRecord) -> None:
-        self._db.execute(f"UPDATE sessions SET ({_COLUMNS}) = ({_SLOTS}) WHERE id = ?", (*_columns(record), session))
+        try:
+            columns = _columns(record)
+        except msgspec.ValidationError:  # a bug; failing here would fail the other sessions' saves too
+            log.exception("store.record_refused", session=record.key)
+        else:
+            self._db.execute(f"UPDATE sessions SET ({_COLUMNS}) = ({_SLOTS}) WHERE id = ?", (*columns, session))
 
     def index_trees(self, session: int, record: SessionRecord) -> None:
         self._db.execute("DELETE FROM trees WHERE session = ?", (session,))
@@ -83,7 +98,7 @@ class SessionRows:
 
     def get(self, key: str) -> Stored | None:
         row = self._db.execute("SELECT id, record FROM sessions WHERE key = ?", (key,)).fetchone()
-        return Stored(row[0], decode_as(row[1], SessionRecord)) if row else None
+        return Stored(row[0], self._record(*row)) if row else None
 
     def key_of_label(self, label: str) -> str | None:
         key: str | None = self._db.value("SELECT key FROM sessions WHERE label = ?", label)
@@ -107,9 +122,6 @@ class SessionRows:
     def keys_in_tree(self, root: str) -> list[str]:
         return self._db.column(f"SELECT key FROM sessions WHERE {_IN_TREE} ORDER BY id", root)
 
-    def keys_in_state(self, state: str) -> list[str]:
-        return self._db.column("SELECT key FROM sessions WHERE state = ?", state)
-
     def keys_inactive_since(self, activity: int, limit: int) -> list[str]:
         return self._db.column("SELECT key FROM sessions WHERE activity < ? ORDER BY activity LIMIT ?", activity, limit)
 
@@ -132,20 +144,27 @@ class SessionRows:
         filters: list[tuple[Any, ...]] = [(f"{name} = ?", value) for name, value in exact.items() if value is not None]
         if query.listed is not None:
             filters.append(("listed = ?", query.listed))
+        if query.stopped is not None:
+            filters.append(("stopped" if query.stopped else "NOT stopped",))
+        if query.only is not None:
+            filters.append((_AMONG, str(list(query.only))))
+        if query.excluding:
+            filters.append((f"NOT {_AMONG}", str(list(query.excluding))))
         if query.search:
             filters.append(("instr(search, ?)", query.search.casefold()))
         if query.after:
             filters.append(("(activity, id) < (?, ?)", *query.after))
         # Each part of a scope is read through its own index. With OR, or left to choose, SQLite walks hidden rows.
-        parts: list[tuple[str, tuple[Any, ...]]] = [("", ("1",))]
+        rare = "NOT INDEXED" if query.only is not None else "INDEXED BY sessions_stopped" if query.stopped else ""
+        parts: list[tuple[str, tuple[Any, ...]]] = [(rare, ("1",))]
         if scope := query.scope:
             parts = [("NOT INDEXED", (_IN_TREE, scope.key)) if scope.with_tree else ("", ("key = ?", scope.key))]
-            few = query.spawned_by is not None or query.state not in (None, "idle")
-            index = "" if few else "INDEXED BY sessions_by_agent"
+            few = query.spawned_by is not None or query.state == "error"
+            index = rare or ("" if few else "INDEXED BY sessions_by_agent")
             parts += [(index, ("agent = ?", agent)) for agent in scope.agents if query.agent in (None, agent)]
         found = {row for index, part in parts for row in self._select(index, [part, *filters], limit + 1)}
         rows = sorted(found, reverse=True)[:limit]
-        records = [decode_as(record, SessionRecord) for _, _, record in rows]
+        records = [self._record(session, data) for _, session, data in rows]
         return records, Position(*rows[-1][:2]) if len(found) > limit else None
 
     def controls(self, session: int, *names: str) -> Json:
@@ -157,6 +176,9 @@ class SessionRows:
             self._db.execute("DELETE FROM controls WHERE session = ? AND name = ?", (session, name))
         else:
             self._db.execute("REPLACE INTO controls VALUES (?, ?, ?)", (session, name, encode(value)))
+
+    def _record(self, session: int, data: bytes) -> SessionRecord:
+        return read_record(data, SessionRecord) or stand_in(self._db, session)
 
     def _select(self, index: str, filters: list[tuple[Any, ...]], limit: int) -> list[tuple[int, int, bytes]]:
         where = " AND ".join(condition for condition, *_ in filters)

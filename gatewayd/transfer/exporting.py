@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from gatewayd.codec import encode
 from gatewayd.control.agents.options import USAGE
 from gatewayd.control.sessions.registry import Sessions
@@ -71,7 +69,7 @@ class Export:
             "abortedLastRun": record.aborted_last_run,
             "createdAt": owner.created_at,
             "updatedAt": record.acp.last_activity_at,
-            "acp": replace(record.acp, state="idle") if record.acp.state == "running" else record.acp,
+            "acp": record.acp,
             "usage": store.sessions.controls(session.row_id, USAGE).get(USAGE),
             "sandboxed": record.sandboxed,
             "closed": record.closed,

@@ -9,7 +9,7 @@ import structlog
 from gatewayd.access.client import Client
 from gatewayd.codec import Model
 from gatewayd.control.agents.catalogue import Catalogue
-from gatewayd.control.runs.scheduler import Runs
+from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.errors import InvalidParams
 from gatewayd.store.store import Store
@@ -33,11 +33,13 @@ class Imported(Model):
 
 
 class Transfers:
-    def __init__(self, store: Store, sessions: Sessions, catalogue: Catalogue, runs: Runs, tasks: Tasks) -> None:
+    def __init__(
+        self, store: Store, sessions: Sessions, catalogue: Catalogue, scheduler: Scheduler, tasks: Tasks
+    ) -> None:
         self._store = store
         self._sessions = sessions
         self._catalogue = catalogue
-        self._runs = runs
+        self._scheduler = scheduler
         self._tasks = tasks
         # Each with the number of the piece that comes next.
         self._exports: WeakKeyDictionary[Client, tuple[int, Export]] = WeakKeyDictionary()
@@ -85,7 +87,7 @@ class Transfers:
             work.abandon()
         except sqlite3.Error as error:  # the next start finds the reservations
             explain(error)
-        if self._runs.accepting:
+        if self._scheduler.accepting:
             self._tasks.spawn(self._store.journal.erase_deleted())
 
     async def _announce(self, keys: list[str]) -> None:

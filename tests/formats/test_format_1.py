@@ -32,7 +32,6 @@ def has_all_of(found, written, but=()):
     return {name: found[name] for name in names} == {name: written[name] for name in names}
 
 
-@pytest.mark.xfail(strict=True, reason="a boolean option of the category `mode` was stored as the mode's id")
 async def test_every_session_entry_run_and_token_is_there(daemon, opened):
     found = await read_contents(daemon, RUN_IDS)
 

@@ -50,15 +50,13 @@ class ClockedGateway(Daemon):
 
     def awake(self):
         """The keys of the sessions that have a runtime. Asking does not touch them."""
-        return {key for key, _ in self.gateway.supervisor.cache.collect_idle_candidates(0)}
+        return {agent.session.key for agent in self.gateway.supervisor.agents()}
 
     async def close(self):
         await super().close()
         if gateway := self.gateway:
             self._server.close()
-            gateway.runs.interrupt_all()
-            await gateway.tasks.close()
-            await gateway.backend.close()
+            await gateway.close()
             self._connections.close_all()
             self.store.database.close()
 

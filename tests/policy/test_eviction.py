@@ -62,7 +62,7 @@ async def test_a_queued_message_is_spared(rig):
     client = await rig.start()
     first = await working(rig, client, "a")
     await client.send_to("a", "next")
-    rig.gateway.runs.accepting = False  # as in a drain: the only way for a message to wait with no turn before it
+    rig.gateway.scheduler.accepting = False  # as in a drain: the only way for a message to wait with no turn before it
     rig.release("a")
     await client.wait(first)
     await rig.pass_time(1000 * HOUR)

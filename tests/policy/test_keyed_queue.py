@@ -104,4 +104,3 @@ async def test_a_sessions_turns_keep_their_order_while_another_session_works(rig
     assert [(await client.wait(run_id))["status"] for run_id in queued] == ["done", "failed", "done"]
     prompts = [message["params"]["prompt"][0]["text"] for message in rig.agent_received("session/prompt")]
     assert prompts[1:] == ["hello", "second", "!raise Fail(1, 'third')", "fourth"]
-    assert len(rig.gateway.supervisor.queue) == 0

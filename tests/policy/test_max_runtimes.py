@@ -1,11 +1,14 @@
-"""Who makes room at `max_runtimes`, and who is refused."""
+"""Who makes room at `max_runtimes`, who waits, and who is refused."""
 
 import asyncio
 
 import pytest
 
-from tests.policy.rig import CANNOT_RESUME, after_the_turn, said, used, working
-from tests.processes.leases import leases, the_lease
+from gatewayd.control.agents.capacity import DEADLOCK_SECONDS
+from tests.policy.rig import CANNOT_RESUME, HOUR, after_the_turn, said, used, working
+from tests.processes.leases import the_lease
+from tests.sessions.rig import prompts_received
+from tests.subagents.support import settled, spawn
 from tests.support.client import refusal
 from tests.support.waiting import until
 
@@ -36,16 +39,66 @@ async def test_one_that_would_lose_something_goes_last(rig, setup, prompt):
     assert rig.awake() == {"first", "second"}
 
 
-async def test_the_caller_is_refused_while_all_are_working(rig):
+async def waits_for_room(client, key):
+    async def is_waiting():
+        return (await client.status(key))["waitingForRoom"]
+
+    await until(is_waiting)
+
+
+async def test_while_all_are_working_a_run_waits_and_says_so_and_a_request_is_refused(rig):
     client = await rig.start(runtime={"max_runtimes": 1})
-    run_id = await working(rig, client, "busy")
+    busy = await working(rig, client, "busy")
     error = await refusal(client.new_session())
     assert (error.reason, "runtime.max_runtimes" in error.message) == ("max_runtimes", True)
-    outcome = await client.wait(await client.send_to(await client.create("late"), "hello"))
-    assert (outcome["status"], outcome["error"]["data"]["reason"]) == ("failed", "max_runtimes")
+
+    await client.call("sessions.subscribe", key=await client.create("late"))
+    late = await client.send_to("late", "!say(MODES['currentModeId'])")
+    await waits_for_room(client, "late")
+    rig.clock.advance(HOUR)
+    assert client.notices() == ["waiting_for_room"]
+    session_id = (await client.status("late"))["sessionId"]
+    assert (
+        await refusal(client.call("session/set_mode", sessionId=session_id, modeId="plan"))
+    ).reason == "max_runtimes"
+    await client.call("sessions.patch", key="late", runtimeOptions={"modeId": "plan"})
+
     rig.release("busy")
-    assert (await client.wait(run_id))["status"] == "done"
-    assert await client.turn("late", "again") == "echo: again"
+    assert [(await client.wait(run))["text"] for run in (busy, late)] == ["", "plan"]
+
+
+async def test_runs_get_room_in_the_order_in_which_they_came_and_a_cancelled_one_takes_none(rig):
+    client = await rig.start(runtime={"max_runtimes": 1})
+    await working(rig, client, "busy")
+    runs = {}
+    for key in "abcd":
+        runs[key] = await client.send_to(await client.create(key), key)
+        await waits_for_room(client, key)
+    await client.call("sessions.cancel", key="b")
+    assert (await client.history("b"))[-1] == ("system", "The turn was cancelled.\nIts prompt was not sent.")
+
+    rig.release("busy")
+    assert [(await client.wait(run))["status"] for run in runs.values()] == ["done", "cancelled", "done", "done"]
+    assert prompts_received(rig)[1:] == ["a", "c", "d"]
+    assert len(rig.agent_received("initialize")) == 4
+
+
+async def test_a_child_fails_only_while_its_ancestors_keep_every_process_and_its_parent_is_told(rig):
+    client = await rig.start(runtime={"max_runtimes": 1})
+    await working(rig, client, "root")
+    first = await spawn(client, "root", "hello")
+    await waits_for_room(client, first.key)
+    rig.clock.advance(DEADLOCK_SECONDS)
+    outcome = await client.wait(first.run)
+    assert (outcome["status"], outcome["error"]["data"]["reason"]) == ("failed", "max_runtimes")
+
+    second = await spawn(client, "root", "hello")
+    await waits_for_room(client, second.key)
+    rig.release("root")  # it ends its turn in time
+    await settled(client)
+    failure, result = (text for text in prompts_received(rig) if text.startswith("[gatewayd]"))
+    assert first.run in failure and "End your turn" in failure
+    assert second.run in result and result.endswith("echo: hello")
 
 
 async def test_an_agent_that_has_just_spoken_counts_as_working(rig):
@@ -74,9 +127,7 @@ async def test_a_burst_never_exceeds_the_limit(rig, monkeypatch, warm):
         await used(client, key)
     keys = [await client.create() for _ in range(10)]
     run_ids = await asyncio.gather(*(client.send_to(key, "!wait_for_file('go')") for key in keys))
-    await until(lambda: rig.gateway.runs.outcomes["failed"] >= 7 and len(rig.awake()) == len(rig.gateway.runs.active))
+    await until(lambda: len(rig.agent_received("session/prompt")) == 2 + 3)
     rig.release("go")
-    outcomes = [await client.wait(run_id) for run_id in run_ids]
-    ends = sorted(outcome["error"]["data"]["reason"] if outcome.get("error") else "done" for outcome in outcomes)
-    assert ends == ["done"] * 3 + ["max_runtimes"] * 7
-    assert max(unsettled) == len(await leases(client, state="open")) == 3
+    assert [(await client.wait(run_id))["status"] for run_id in run_ids] == ["done"] * 10
+    assert max(unsettled) == 3

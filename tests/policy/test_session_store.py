@@ -18,7 +18,7 @@ def store_with(clock, ids, **limits):
 
 
 def add(store, session_id):
-    return store.create(session_id, f"key-{session_id}", 1, "/project")
+    return store.create(session_id, f"key-{session_id}", 1)
 
 
 def kept(store, ids):
@@ -54,7 +54,7 @@ def test_access_restarts_the_ttl(clock):
     for _ in range(5):
         clock.advance(9)
         entry = store.get("a")
-    assert (entry.created_at, entry.last_touched_at) == (created_at, created_at + 45)
+    assert entry.last_touched_at == created_at + 45
 
 
 def test_the_cap_drops_the_least_recently_used_and_not_the_first_made(clock):
@@ -66,32 +66,32 @@ def test_the_cap_drops_the_least_recently_used_and_not_the_first_made(clock):
 
 def test_an_active_entry_outlasts_the_cap_and_the_ttl(clock):
     store = store_with(clock, "ab", max=2)
-    store.set_active_run("a", "run", print)
+    store.set_active_run("a", "run")
     add(store, "c")
     assert kept(store, "abc") == "ac"
     clock.advance(1000 * HOUR)
     assert kept(store, "abc") == "a"
-    assert (store.get("a").active_run_id, store.get("a").cancel) == ("run", print)
+    assert store.get("a").active_run_id == "run"
 
 
 def test_the_ttl_starts_when_the_run_ends(clock):
     store = store_with(clock, "ab", idle_ttl=Duration(10))
     for session_id in "ab":
-        store.set_active_run(session_id, f"run-{session_id}", print)
+        store.set_active_run(session_id, f"run-{session_id}")
     clock.advance(100)
     store.clear_active_run("run-a")
     store.clear_active_run("run-b")
     clock.advance(9)
-    assert (store.get("a").active_run_id, store.get("a").cancel) == (None, None)
+    assert store.get("a").active_run_id is None
     clock.advance(1)
     assert kept(store, "ab") == "a"
 
 
 def test_the_end_of_an_earlier_run_does_not_free_the_entry(clock):
     store = store_with(clock, "a")
-    store.set_active_run("a", "first", print)
+    store.set_active_run("a", "first")
     store.clear_active_run("first")
-    store.set_active_run("a", "second", print)
+    store.set_active_run("a", "second")
     store.clear_active_run("first")
     assert store.get("a").active_run_id == "second"
 
@@ -99,7 +99,7 @@ def test_the_end_of_an_earlier_run_does_not_free_the_entry(clock):
 def test_creation_is_refused_while_every_entry_is_active(clock):
     store = store_with(clock, "ab", max=2)
     for session_id in "ab":
-        store.set_active_run(session_id, f"run-{session_id}", print)
+        store.set_active_run(session_id, f"run-{session_id}")
     with pytest.raises(Refused, match=r"All 2 sessions.*sessions\.max"):
         add(store, "c")
     assert kept(store, "abc") == "ab"

@@ -122,9 +122,10 @@ async def test_an_agent_that_keeps_dying_is_woken_after_ever_longer_pauses(daemo
     await daemon.start("STARTED = time.time()")
     client = await daemon.connect()
     key = await client.create()
-    runs = [await client.send_to(key, "!say(f'{STARTED} {time.time()}'); os._exit(1)") for _ in range(3)]
-    lives = [[float(word) for word in (await client.wait(run))["text"].split()] for run in runs]
-    assert await statuses(client, *runs) == ["failed"] * 3
+    dying = "!say(f'{STARTED} {time.time()}'); os._exit(1)"
+    outcomes = [await client.wait(await client.send_to(key, dying)) for _ in range(3)]
+    lives = [[float(word) for word in outcome["text"].split()] for outcome in outcomes]
+    assert [outcome["status"] for outcome in outcomes] == ["failed"] * 3
     assert lives[1][0] - lives[0][1] >= 0.25
     assert lives[2][0] - lives[1][1] >= 0.5
 

@@ -58,8 +58,8 @@ def test_a_page_does_not_walk_the_hidden_rows(daemon, size):
         "agent": Scope("me", with_tree=True, agents=["scripted"]),
         "all": Scope("me", with_tree=True, agents=["scripted", "other"]),
     }
-    filters = [{}, {"agent": "other"}, {"state": "idle"}, {"state": "running"}, {"cwd": str(daemon.cwd)}]
-    filters += [{"spawned_by": "me"}]
+    filters = [{}, {"agent": "other"}, {"state": "idle"}, {"state": "error"}, {"cwd": str(daemon.cwd)}]
+    filters += [{"spawned_by": "me"}, {"only": frozenset({1, 2})}, {"state": "idle", "stopped": True}]
     store, too_costly = Store(str(daemon.state_dir / "gatewayd.db")), {}
     with closing(store.database):
         steps = []

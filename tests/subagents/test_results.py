@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gatewayd.control.subagents.spawning import RESULT_CHARACTERS
+from gatewayd.control.runs.reports import RESULT_CHARACTERS
 from tests.subagents.support import HOLD, handed_over, processes_of, prompted, say_after, settled, spawn
 from tests.support.waiting import is_running, until
 

@@ -41,7 +41,7 @@ def styled(voice: Voice, text: str) -> str:
 
 
 def ending_remark(outcome: Json) -> str | None:
-    """For the endings that the daemon writes no notice about."""
+    """For an outcome that is shown without its transcript."""
     if outcome.get("status") == "cancelled":
         return "The turn was cancelled."
     if outcome.get("status") == "done" and outcome.get("stopReason") != "end_turn":
@@ -71,8 +71,6 @@ class Narrator:
             self._show(part)
         elif update.get("sessionUpdate") == TURN_END:
             self.end_message()
-            if remark := ending_remark(update):
-                self.notice(remark)
 
     def message(self, message: Json) -> None:
         """One of `sessions.get`. If the agent is still writing it, live chunks continue it."""

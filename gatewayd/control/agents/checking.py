@@ -9,9 +9,9 @@ import anyio
 from gatewayd.access.client import Client
 from gatewayd.backend import Backend, Launch, Runtime
 from gatewayd.checks import Check
+from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.processes import Processes
-from gatewayd.control.agents.spares import Unclaimed
 from gatewayd.errors import AUTH_REQUIRED, GatewayError
 from gatewayd.shapes import dig, objects
 
@@ -20,6 +20,7 @@ from gatewayd.shapes import dig, objects
 class AgentChecks:
     backend: Backend
     catalogue: Catalogue
+    capacity: Capacity
     processes: Processes
 
     async def check(self, agent_id: str, client: Client, seconds: float) -> Check:
@@ -27,7 +28,7 @@ class AgentChecks:
         name, runtime = f"agent {launch.agent_id}", None
         try:
             with anyio.move_on_after(seconds):
-                runtime = await self.processes.start(launch, None, Unclaimed(lambda: None))
+                runtime = await self.capacity.start(launch)
                 opening = {"cwd": launch.cwd, "mcpServers": []}
                 await self.backend.ensure_session(runtime, f"doctor:{uuid.uuid4()}", opening, None)
                 return _working(self.catalogue, name, launch, runtime)

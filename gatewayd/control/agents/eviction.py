@@ -1,7 +1,8 @@
-"""Frees the runtimes of idle sessions. Waking is invisible, so an attached client does not hold one."""
+"""Which live agents can go, and closing those that have been idle too long. An attached client does not hold one."""
 
 import asyncio
-from dataclasses import dataclass
+import math
+from weakref import WeakKeyDictionary
 
 from gatewayd.backend import Backend
 from gatewayd.config import Settings
@@ -10,57 +11,58 @@ from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.approvals.pending import Approvals
 from gatewayd.tasks import Clock
 
-RECENT_OUTPUT_SECONDS = 10
 BACKGROUND_CHECK_SECONDS = 60
 
 
-@dataclass(eq=False)
 class Eviction:
-    runtimes: Supervisor
-    approvals: Approvals
-    backend: Backend
-    settings: Settings
-    clock: Clock
-
-    def note_output(self, awake: LiveAgent) -> None:
-        """The agent spoke outside a turn, so it is working on something."""
-        awake.spoke_at = self.clock()
-        self.runtimes.cache.get(awake.session.key)
+    def __init__(
+        self, supervisor: Supervisor, approvals: Approvals, backend: Backend, settings: Settings, clock: Clock
+    ) -> None:
+        self._supervisor = supervisor
+        self._approvals = approvals
+        self._backend = backend
+        self._settings = settings
+        self._clock = clock
+        self._next_check: WeakKeyDictionary[LiveAgent, float] = WeakKeyDictionary()  # looking scans the processes
 
     async def evict_idle(self) -> None:
-        config, now = self.settings.current.runtime, self.clock()
-        due = [awake for awake in self._idle(config.idle_ttl) if awake.next_background_check <= now]
-        for awake, would_lose in zip(due, await asyncio.gather(*map(self._would_lose_something, due)), strict=True):
+        self._supervisor.note_quiet_agents()
+        config, now = self._settings.current.runtime, self._clock()
+        due = [agent for agent in self._unused(config.idle_ttl) if self._next_check.get(agent, -math.inf) <= now]
+        for agent, would_lose in zip(due, await self._would_lose_something(due), strict=True):
             ttl = max(config.idle_ttl, config.background_ttl) if would_lose else config.idle_ttl
-            if awake in self._idle(ttl):  # again: a prompt may have come while we looked
-                self.runtimes.close(awake.session, "idle-evicted")
+            if agent in self._unused(ttl):  # again: a prompt may have come while we looked
+                self._supervisor.close(agent.session, "idle-evicted")
             elif would_lose:
-                awake.next_background_check = now + min(config.idle_ttl, BACKGROUND_CHECK_SECONDS)
+                self._next_check[agent] = now + min(config.idle_ttl, BACKGROUND_CHECK_SECONDS)
 
-    async def make_room(self) -> bool:
-        """Evict the least recently used idle runtime; one that would lose something goes last."""
-        idle = [awake for awake in self._idle(0) if self.clock() - awake.spoke_at >= RECENT_OUTPUT_SECONDS]
-        if not idle:
-            return False
-        would_lose = await asyncio.gather(*map(self._would_lose_something, idle))
-        awake = idle[would_lose.index(min(would_lose))]
-        if self.runtimes.pool.full and awake in self._idle(0):
-            self.runtimes.close(awake.session, "idle-evicted")
-        return True
+    async def least_missed(self) -> LiveAgent | None:
+        """The least recently used of those that are not working; one that would lose something comes last."""
+        while resting := self._resting():
+            would_lose = await self._would_lose_something(resting)
+            if (agent := resting[would_lose.index(min(would_lose))]) in self._resting():
+                return agent
+        return None
 
-    def _idle(self, seconds: float) -> list[LiveAgent]:
-        """Nothing holds or awaits their queue slot, so a `close` straight after this is next in line for it."""
-        cache, asking = self.runtimes.cache, {approval.session for approval in self.approvals.pending()}
+    def _resting(self) -> list[LiveAgent]:
+        self._supervisor.note_quiet_agents()
+        unused = (agent for agent in self._unused(0) if agent.phase != "background")
+        return [agent for agent in unused if not self._supervisor.has_just_worked(agent)]
+
+    def _unused(self, seconds: float) -> list[LiveAgent]:
+        asking = {approval.session for approval in self._approvals.pending()}
         return [
-            awake
-            for key, _ in cache.collect_idle_candidates(seconds)
-            if (awake := cache.peek(key))
-            and not (awake.session.runs or awake.session in asking or self.runtimes.queue.pending(key))
-            and (awake.stuck or not awake.runtime.busy)
+            agent
+            for agent in self._supervisor.agents(unused_for=seconds)
+            if not (agent.session.has_work or agent.session in asking)
+            and (agent.phase == "stuck" or not agent.runtime.busy)
         ]
 
-    async def _would_lose_something(self, awake: LiveAgent) -> bool:
-        if not awake.runtime.can_restore and awake.session.record.context_from is not None:
-            return True
-        usage = await self.backend.usage(awake.runtime)
-        return usage is not None and usage.has_background_work
+    async def _would_lose_something(self, agents: list[LiveAgent]) -> list[bool]:
+        async def would_lose(agent: LiveAgent) -> bool:
+            if not agent.runtime.can_restore and agent.session.record.context_from is not None:
+                return True
+            usage = await self._backend.usage(agent.runtime)
+            return usage is not None and usage.has_background_work
+
+        return await asyncio.gather(*map(would_lose, agents))

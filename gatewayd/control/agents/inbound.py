@@ -1,7 +1,6 @@
 """Where everything that a session's agent sends goes: updates to the feed, requests to whoever can answer."""
 
 import sqlite3
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +10,20 @@ from gatewayd.access.client import FILE_CAPABILITIES, WRITE_FILE, answer_for_nob
 from gatewayd.control.agents.files import serve_from_disk
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import Options
+from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.approvals.pending import REQUEST_PERMISSION, Approvals
-from gatewayd.control.approvals.policy import CANCELLED
 from gatewayd.control.sessions.session import Viewer
-from gatewayd.control.transcript.entries import MIXED_KINDS, STATE_KINDS, kinds_of, parse, update_entry
-from gatewayd.control.transcript.folding import TURN_END
+from gatewayd.control.transcript.entries import (
+    MIXED_KINDS,
+    OWN_KINDS,
+    STATE_KINDS,
+    TOOL_KINDS,
+    Head,
+    heads_of,
+    parse,
+    update_entry,
+)
+from gatewayd.control.transcript.loose_ends import FINISHED
 from gatewayd.errors import Disconnected, GatewayError, InvalidParams, RequestCancelled
 from gatewayd.shapes import dig
 from gatewayd.tasks import explain
@@ -23,43 +31,51 @@ from gatewayd.tasks import explain
 _INFO = "session_info_update"
 
 
+def _is_work(head: Head) -> bool:
+    """As against a report of its state, or the last word on a call that is over."""
+    return head.kind not in STATE_KINDS and not (head.kind in TOOL_KINDS and head.status in FINISHED)
+
+
 @dataclass(eq=False)
 class Inbound:
-    awake: LiveAgent
+    agent: LiveAgent
+    supervisor: Supervisor
     options: Options
     approvals: Approvals
-    on_unprompted_output: Callable[[LiveAgent], None]
-    on_exit: Callable[[LiveAgent, GatewayError], None]
 
     def updates(self, entries: list[bytes]) -> None:
-        awake, session = self.awake, self.awake.session
-        kinds = kinds_of(entries)
-        if awake.runtime.replaying or awake.configuring or TURN_END in kinds:
-            entries = [entry for entry, kind in zip(entries, kinds, strict=True) if self._keeps(kind)]
-            kinds = kinds_of(entries)
+        agent, session, heads = self.agent, self.agent.session, heads_of(entries)
+        kinds = {head.kind for head in heads}
+        if agent.phase != "prompting" or not kinds.isdisjoint(OWN_KINDS):
+            entries = [entry for entry, head in zip(entries, heads, strict=True) if self._keeps(head.kind)]
+            heads = [head for head in heads if self._keeps(head.kind)]
+            kinds = {head.kind for head in heads}
         if not entries or session.deleted:
             return
-        distinct = set(kinds)
+        if (agent.takes_a_prompt or agent.phase == "stuck") and any(map(_is_work, heads)):
+            self.supervisor.note_work(agent)
         try:
-            if not distinct.isdisjoint(STATE_KINDS):
-                self._note_state(entries, kinds)
-            session.feed.append("agent", entries, mixed=not distinct.isdisjoint(MIXED_KINDS))
+            if not kinds.isdisjoint(STATE_KINDS):
+                self._note_state(entries, [head.kind for head in heads])
+            if not kinds.isdisjoint(TOOL_KINDS):
+                session.loose_ends.note(heads)
+            session.feed.append("agent", entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
         except sqlite3.Error as error:
-            awake.runtime.abandon(explain(error))  # it must not work on where nobody can see
-        if session.active is None and distinct - STATE_KINDS:
-            self.on_unprompted_output(awake)
+            agent.runtime.abandon(explain(error))  # it must not work on where nobody can see
 
     def notification(self, method: str, params: Any) -> None:
         for viewer in self._audience(method, params):
             viewer.relay(method, params)
 
     async def request(self, method: str, params: Any) -> Any:
-        awake = self.awake
+        agent = self.agent
         if method == REQUEST_PERMISSION:
             if not isinstance(dig(params, "options"), list) or not isinstance(dig(params, "toolCall"), dict):
                 raise InvalidParams("invalid_params", "A permission request needs a `toolCall` and `options`.")
-            return CANCELLED if awake.cancelling or awake.stuck else await self.approvals.ask(awake.session, params)
-        if awake.stuck:
+            if agent.phase in ("cancelling", "stuck", "closing"):
+                return self.approvals.refuse(agent.session, params)
+            return await self.approvals.ask(agent.session, params)
+        if agent.phase == "stuck":
             raise RequestCancelled
         if method in FILE_CAPABILITIES:
             return await self._file(method, params)
@@ -67,27 +83,30 @@ class Inbound:
         return await audience[-1].ask(method, params) if audience else answer_for_nobody(method)
 
     def exited(self, error: GatewayError) -> None:
-        self.on_exit(self.awake, error)
+        self.supervisor.exited(self.agent, error)
 
     def _keeps(self, kind: str) -> bool:
-        if self.awake.runtime.replaying:
+        agent = self.agent
+        if agent.runtime.replaying:
             return kind == "available_commands_update"
-        if self.awake.configuring:  # Gemini announces a change of mode in a message
-            return kind in STATE_KINDS
-        return kind != TURN_END  # only gatewayd ends a run
+        if agent.phase == "configuring" and not self.supervisor.has_just_worked(agent):
+            return kind in STATE_KINDS  # Gemini announces a change of mode in a message
+        if agent.phase == "closing" and kind in TOOL_KINDS:  # they have been marked as failed
+            return False
+        return kind not in OWN_KINDS
 
     def _note_state(self, entries: list[bytes], kinds: list[str]) -> None:
         """Only the last of each kind counts, except for session info, whose updates are partial."""
-        record, last = self.awake.session.record, {kind: index for index, kind in enumerate(kinds)}
+        record, last = self.agent.session.record, {kind: index for index, kind in enumerate(kinds)}
         partial = [index for index, kind in enumerate(kinds) if kind == _INFO] if _INFO in last else []
         for index in sorted({*partial, *(last[kind] for kind in STATE_KINDS & last.keys())}):
-            self.options.note_update(self.awake, parse(entries[index]))
+            self.options.note_update(self.agent, parse(entries[index]))
         if partial and record.title_is_users:
             entries.append(update_entry(_INFO, title=record.title))
 
     def _audience(self, method: str, params: Any) -> list[Viewer]:
         """The last to prompt comes last."""
-        viewers = self.awake.session.viewers
+        viewers = self.agent.session.viewers
         return [viewer for viewer in viewers if viewer.answers_requests and viewer.client.accepts(method, params)]
 
     async def _file(self, method: str, params: Any) -> Any:
@@ -97,6 +116,6 @@ class Inbound:
             except Disconnected:
                 if method == WRITE_FILE:  # the editor may have made it, and more since
                     raise
-        record = self.awake.session.record
+        record = self.agent.session.record
         directories = (record.cwd, *record.additional_directories)
         return await to_thread.run_sync(serve_from_disk, method, params, directories)

@@ -1,23 +1,100 @@
-"""A session together with the agent process that is serving it."""
+"""An agent process that is serving a session, and the one phase that it is in. The `Supervisor` owns it."""
 
+import asyncio
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
 
 from gatewayd.backend import Runtime
 from gatewayd.control.sessions.session import Session
+from gatewayd.errors import IllegalMove
+from gatewayd.shapes import Json
+from gatewayd.store.records import RuntimeOptions
+
+Phase = Literal["restoring", "configuring", "idle", "background", "prompting", "cancelling", "stuck", "closing"]
+
+# docs/architecture.md draws this table, and a test holds the two together.
+NEXT_PHASES: dict[Phase, tuple[Phase, ...]] = {
+    "restoring": ("idle", "closing"),  # its session is being opened
+    "configuring": ("idle", "closing"),  # gatewayd is putting the chosen options in force
+    "idle": ("configuring", "prompting", "background", "closing"),
+    "background": ("idle", "configuring", "prompting", "closing"),  # it is working, and no turn asked for it
+    "prompting": ("idle", "cancelling", "closing"),
+    "cancelling": ("idle", "stuck", "closing"),
+    "stuck": ("closing",),  # it ignored a cancel; it gets no more answers, and is replaced when next needed
+    "closing": (),
+}
 
 
-@dataclass(eq=False)
+def next_phase(phase: Phase, to: Phase) -> Phase:
+    if to not in NEXT_PHASES[phase]:
+        raise IllegalMove(f"A live agent cannot go from {phase} to {to}.")
+    return to
+
+
 class LiveAgent:
-    session: Session
-    runtime: Runtime
-    env: Mapping[str, str] | None  # the client's environment that it was started with
-    configured: bool = False  # the session's runtime options are in force in this process
-    configuring: bool = False  # gatewayd is putting them in force, which is no part of the conversation
-    logged_in: bool = False  # `authenticate` has run on this process
-    wants_login: bool = False  # its last prompt was answered with -32000
-    cancelling: bool = False
-    stuck: bool = False  # it ignored a cancel; it gets no more answers, and is replaced when next needed
-    spoke_at: float = -math.inf  # when it last sent output outside a turn
-    next_background_check: float = -math.inf
+    """Only its own methods change its phase. Each names something that has happened to it."""
+
+    def __init__(self, session: Session, runtime: Runtime, env: Mapping[str, str] | None) -> None:
+        self.session = session
+        self.runtime = runtime
+        self.env = env  # the client's environment that it was started with
+        self.in_force = RuntimeOptions()  # the mode, model and options that this process is known to have on
+        self.worked_at = -math.inf  # when it last sent output outside a turn
+        self.work_began_after = 0  # the seq before that work
+        self._phase: Phase = "restoring"
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
+
+    @property
+    def takes_a_prompt(self) -> bool:
+        return self._phase in ("idle", "background")
+
+    def opened(self) -> None:
+        self._go("idle")
+
+    @contextmanager
+    def configuring(self) -> Iterator[None]:
+        self._go("configuring")
+        try:
+            yield
+        finally:
+            if self._phase == "configuring":
+                self._go("idle")
+
+    def send_prompt(self, request: Json) -> asyncio.Future[Any]:
+        """Still `prompting` if it refused the first for want of a log-in."""
+        if self._phase != "prompting":
+            self._go("prompting")
+        return self.runtime.start_request("session/prompt", {**request, "sessionId": None})
+
+    def was_told_to_stop(self) -> None:
+        self._go("cancelling" if self._phase == "prompting" else "idle")
+
+    def answered(self) -> None:
+        """Its turn is over, and it may ask for permissions again."""
+        if self._phase != "closing":
+            self._go("idle")
+
+    def ignored_the_cancel(self) -> None:
+        if self._phase != "closing":
+            self._go("stuck")
+
+    def worked_unprompted(self, now: float) -> None:
+        self.worked_at = now
+        if self._phase == "idle":
+            self.work_began_after = self.session.feed.head
+            self._go("background")
+
+    def fell_quiet(self) -> None:
+        self._go("idle")
+
+    def is_being_closed(self) -> None:
+        if self._phase != "closing":
+            self._go("closing")
+
+    def _go(self, to: Phase) -> None:
+        self._phase = next_phase(self._phase, to)

@@ -6,10 +6,11 @@ from weakref import WeakSet
 
 from gatewayd.access.client import FILE_CAPABILITIES, Client, Login, answer_for_nobody
 from gatewayd.backend import Backend, Launch, Runtime
+from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.live_agent import LiveAgent
-from gatewayd.control.agents.processes import Processes
-from gatewayd.control.agents.spares import Spares, Unclaimed, hand_over
+from gatewayd.control.agents.spares import Spares, Unclaimed, give_events_to
+from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.errors import AUTH_REQUIRED, RemoteError
 from gatewayd.shapes import Json
 
@@ -41,12 +42,16 @@ class _ToClient(Unclaimed):
 
 
 class Logins:
-    def __init__(self, backend: Backend, processes: Processes, spares: Spares, catalogue: Catalogue) -> None:
+    def __init__(
+        self, backend: Backend, capacity: Capacity, spares: Spares, catalogue: Catalogue, brought: BroughtBySession
+    ) -> None:
         self._backend = backend
-        self._processes = processes
+        self._capacity = capacity
         self._spares = spares
         self._catalogue = catalogue
-        self._reserved: WeakSet[Login] = WeakSet()
+        self._brought = brought
+        self._authenticated: WeakSet[Runtime] = WeakSet()  # `authenticate` has run on these
+        self._refusing: WeakSet[LiveAgent] = WeakSet()  # these last answered with -32000
 
     def launch_for(self, client: Client) -> Launch:
         assert client.agent_id is not None
@@ -58,67 +63,70 @@ class Logins:
         launch = self.launch_for(client)
         if (info := self._catalogue.last_info(launch)) or client.role != "operator":
             return info
-        runtime = await self._spares.obtain(launch, None)
+        runtime = await self._capacity.obtain(launch)
         self._spares.give_back(launch, runtime)
         return runtime.info
 
-    async def authenticate(self, client: Client, params: Json, refused: list[LiveAgent]) -> Any:
-        """`refused` are the client's sessions that are waiting for this. With none, it is for its next session."""
-        runtime = refused[0].runtime if refused else await self._reserve(client)
+    async def authenticate(self, client: Client, params: Json, agents: list[LiveAgent]) -> Any:
+        """For those of the client's live agents that are waiting for it. With none, it is for its next session."""
+        refusing = [agent for agent in agents if agent in self._refusing]
+        runtime = refusing[0].runtime if refusing else await self._reserve(client)
         try:
             result = await self._authenticate(runtime, params)
         finally:
             self._spares.drop(str(client.agent_id), "log-in")
         client.login.params = params
-        for awake in refused:
-            awake.logged_in, awake.wants_login = awake is refused[0], False
+        self._refusing -= set(refusing)
+        self._authenticated -= {agent.runtime for agent in refusing}  # so that the others get this log-in too
+        self._authenticated.add(runtime)
         return {} if result is None else result
 
-    async def forward(self, client: Client, method: str, params: Any, awake: list[LiveAgent]) -> Any:
-        if runtime := client.login.runtime or (awake[-1].runtime if awake else None):
+    async def forward(self, client: Client, method: str, params: Any, agents: list[LiveAgent]) -> Any:
+        if runtime := client.login.runtime or (agents[-1].runtime if agents else None):
             return await runtime.request(method, params)
         launch = self.launch_for(client)
-        runtime = await self._spares.obtain(launch, None)
-        hand_over(runtime, _ToClient(client, lambda: None))
+        runtime = await self._capacity.obtain(launch)
+        give_events_to(runtime, _ToClient(client, lambda: None))
         try:
             return await runtime.request(method, params)
         finally:
             self._spares.give_back(launch, runtime)
 
-    async def logout(self, client: Client, params: Any, awake: list[LiveAgent]) -> Any:
+    async def logout(self, client: Client, params: Any, agents: list[LiveAgent]) -> Any:
         client.login.params = None
         try:
-            return await self.forward(client, "logout", params, awake)
+            return await self.forward(client, "logout", params, agents)
         finally:
             self._spares.drop(str(client.agent_id), "log-out")
 
-    def release(self, login: Login) -> None:
+    def take_process(self, login: Login) -> Runtime | None:
+        """The one that this log-in ran on, if it is still waiting for a session."""
         runtime, login.runtime = login.runtime, None
-        if runtime:
-            self._processes.close_soon(runtime, "log-in-unused", graceful=False)
+        return runtime
 
-    async def give_way(self) -> bool:
-        """Free a process that logged in and got no session. `attempt` can log in again."""
-        unused = next((login for login in self._reserved if login.runtime and not login.runtime.busy), None)
-        if unused:
-            self.release(unused)
-        return unused is not None
+    def lacks_newer_keys(self, agent: LiveAgent) -> bool:
+        """It wants a log-in, and a client has since brought another environment, which may hold the key."""
+        return agent in self._refusing and agent.env != self._brought.of(agent.session).env
 
-    async def attempt(self, awake: LiveAgent, login: Login, request: Callable[[], Awaitable[T]]) -> T:
+    async def attempt(self, agent: LiveAgent, request: Callable[[], Awaitable[T]]) -> T:
         """A log-in may have lived only in an earlier process, so one that worked is repeated once on this one."""
         try:
-            return await request()
+            result = await request()
         except RemoteError as error:
             if error.code != AUTH_REQUIRED:
                 raise
-            self._spares.drop(awake.session.record.owner.agent_id, "log-in-needed")
-            awake.wants_login = True
-            if awake.logged_in or login.params is None or awake.cancelling:
+            self._spares.drop(agent.session.record.owner.agent_id, "log-in-needed")
+            self._refusing.add(agent)
+            params = self._brought.of(agent.session).login.params
+            if agent.runtime in self._authenticated or params is None or agent.phase == "cancelling":
                 raise
-        awake.logged_in = True
-        await self._authenticate(awake.runtime, login.params)
-        awake.wants_login = False
-        return await self.attempt(awake, login, request)
+        else:
+            self._refusing.discard(agent)
+            return result
+        self._authenticated.add(agent.runtime)
+        await self._authenticate(agent.runtime, params)
+        self._refusing.discard(agent)
+        return await self.attempt(agent, request)
 
     async def _authenticate(self, runtime: Runtime, params: Json) -> Any:
         async with self._backend.logging_in(runtime):
@@ -127,9 +135,8 @@ class Logins:
     async def _reserve(self, client: Client) -> Runtime:
         login = client.login
         if login.runtime is None:
-            runtime = await self._spares.obtain(self.launch_for(client), None)
-            self.release(login)  # of a request that overtook this one
-            login.runtime = runtime
-            self._reserved.add(login)
-            hand_over(runtime, _ToClient(client, lambda: self.release(login)))
+            runtime = await self._capacity.obtain(self.launch_for(client))
+            self._spares.reserve(login, runtime)
+            give_events_to(runtime, _ToClient(client, lambda: self._spares.release(login)))
+            return runtime
         return login.runtime

@@ -1,7 +1,6 @@
-"""Every agent process of this daemon, counted against `max_runtimes`."""
+"""Every agent process of this daemon, counted against `max_runtimes`. `Capacity` decides who gets one."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from gatewayd.backend import Backend, Launch, Runtime, RuntimeEvents
@@ -11,10 +10,13 @@ from gatewayd.errors import Refused
 from gatewayd.tasks import Tasks, outcome_of
 
 
+class NoRoom(Refused):
+    def __init__(self, message: str) -> None:
+        super().__init__("max_runtimes", message)
+
+
 class Processes:
     def __init__(self, backend: Backend, catalogue: Catalogue, settings: Settings, tasks: Tasks) -> None:
-        # Asked in order when the pool is full. Each frees a runtime if it can, and says whether to look again.
-        self.room_makers: list[Callable[[], Awaitable[bool]]] = []
         self._backend = backend
         self._catalogue = catalogue
         self._settings = settings
@@ -22,27 +24,36 @@ class Processes:
         self._starting: set[asyncio.Task[Any] | None] = set()
         self._running: set[Runtime] = set()
         self._closing: dict[Runtime, asyncio.Task[None]] = {}
+        self._change = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self._starting) + len(self._running) + len(self._closing)
 
     @property
-    def full(self) -> bool:
-        return len(self) >= self._settings.current.runtime.max_runtimes
+    def room(self) -> int:
+        return self._settings.current.runtime.max_runtimes - len(self)
 
-    async def has_room(self) -> bool:
-        """Without freeing anything, but counting what is already on its way out."""
-        while self.full and (leaving := self._leaving()):
-            await asyncio.wait(leaving, return_when=asyncio.FIRST_COMPLETED)
-        return not self.full
+    @property
+    def room_soon(self) -> int:
+        """Once those that are on their way out have gone."""
+        return self.room + len(self._closing) + sum(bool(task and task.cancelling()) for task in self._starting)
+
+    def note_change(self) -> None:
+        """Wake whoever waits for room: a process has gone, or may now give way."""
+        self._change.set()
+        self._change.clear()
+
+    async def next_change(self) -> None:
+        await self._change.wait()
 
     async def start(self, launch: Launch, session_key: str | None, events: RuntimeEvents) -> Runtime:
-        await self._make_room()
+        """The caller has seen that there is room, with no await since."""
         self._starting.add(asyncio.current_task())
         try:
             runtime = await self._backend.start(launch, session_key, events)
         finally:
             self._starting.remove(asyncio.current_task())
+            self.note_change()
         self._running.add(runtime)
         try:
             self._catalogue.remember_info(launch, runtime.info)
@@ -57,24 +68,13 @@ class Processes:
             self._running.remove(runtime)
             work = self._backend.close_session(runtime, discard_persistent_state=not graceful, reason=reason)
             self._closing[runtime] = task = self._tasks.spawn(work)
-            task.add_done_callback(lambda _: self._closing.pop(runtime))
+            task.add_done_callback(lambda _: self._gone(runtime))
 
     async def close(self, runtime: Runtime, reason: str, *, graceful: bool = True) -> None:
         self.close_soon(runtime, reason, graceful=graceful)
         if closing := self._closing.get(runtime):
             await outcome_of(closing)
 
-    def _leaving(self) -> list[asyncio.Task[Any]]:
-        return [*self._closing.values(), *(task for task in self._starting if task and task.cancelling())]
-
-    async def _make_room(self) -> None:
-        while not await self.has_room():
-            for make_room in self.room_makers:
-                if await make_room():
-                    break
-            else:
-                message = (
-                    f"All {len(self)} agent processes are working. Wait for a turn to end, close a session, "
-                    "or raise `runtime.max_runtimes`."
-                )
-                raise Refused("max_runtimes", message)
+    def _gone(self, runtime: Runtime) -> None:
+        del self._closing[runtime]
+        self.note_change()

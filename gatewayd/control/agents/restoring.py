@@ -7,6 +7,7 @@ import anyio
 
 from gatewayd.backend import Backend, CannotRestore, OpenedSession
 from gatewayd.config import Settings
+from gatewayd.control.agents.configuring import configure
 from gatewayd.control.agents.identity import merge_identity, resume_session_id
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.logins import Logins
@@ -33,27 +34,27 @@ class Restorer:
         arguments = ["-P", "-m", "gatewayd", "mcp", "--state-dir", state_dir]
         self._tools = {"name": TOOLS_SERVER, "command": sys.executable, "args": arguments, "env": []}
 
-    async def open(self, awake: LiveAgent, brought: Brought) -> Json:
+    async def open(self, agent: LiveAgent, brought: Brought) -> Json:
         """Return the agent's response."""
         timeout = self._settings.current.runtime.start_timeout
         with anyio.move_on_after(timeout):
-            opened = await self._restore_or_begin(awake, brought)
-            self._options.note_opened(awake.session, opened.response)
+            opened = await self._restore_or_begin(agent, brought)
+            self._options.note_opened(agent, opened.response)
+            agent.opened()
             # The process stays up so that the user can choose again. A turn retries, and is refused if that fails.
             with suppress(GatewayError):
-                await self._options.apply(awake)
+                await configure(agent, self._options)
             return opened.response
         raise GatewayError("start_timeout", f"The agent did not open the session within {timeout:g} s.")
 
-    async def _restore_or_begin(self, awake: LiveAgent, brought: Brought) -> OpenedSession:
-        session, record = awake.session, awake.session.record
+    async def _restore_or_begin(self, agent: LiveAgent, brought: Brought) -> OpenedSession:
+        session, record = agent.session, agent.session.record
         params = self._params(record, brought)
 
         async def ensure(resume_id: str | None) -> OpenedSession:
             return await self._logins.attempt(
-                awake,
-                brought.login,
-                lambda: self._backend.ensure_session(awake.runtime, session.key, params, resume_id),
+                agent,
+                lambda: self._backend.ensure_session(agent.runtime, session.key, params, resume_id),
             )
 
         opened, why = None, "The agent has no record of this session."

@@ -1,14 +1,16 @@
-"""One started and initialised process for each agent, so that the next session does not wait for one."""
+"""Processes that have no session yet: one kept ready for each agent, and those that a connection has logged in on."""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakSet
 
+from gatewayd.access.client import Login
 from gatewayd.backend import Launch, Runtime, RuntimeEvents
 from gatewayd.control.agents.catalogue import Catalogue
-from gatewayd.control.agents.processes import Processes
+from gatewayd.control.agents.processes import NoRoom, Processes
 from gatewayd.errors import GatewayError, MethodNotFound
 from gatewayd.tasks import Clock, Tasks, outcome_of
 
@@ -41,7 +43,7 @@ class Unclaimed:
         self._on_exit()
 
 
-def hand_over(runtime: Runtime, events: RuntimeEvents) -> None:
+def give_events_to(runtime: Runtime, events: RuntimeEvents) -> None:
     earlier, runtime.events = runtime.events, events
     while isinstance(earlier, Unclaimed) and earlier.notifications:
         events.notification(*earlier.notifications.popleft())
@@ -61,29 +63,32 @@ class Spares:
         self._tasks = tasks
         self._clock = clock
         self._by_agent: dict[str, _Spare] = {}
+        self._logged_in: WeakSet[Login] = WeakSet()
 
     def __len__(self) -> int:
         return len(self._by_agent)
 
-    async def obtain(self, launch: Launch, session_key: str | None) -> Runtime:
-        """The spare if it was launched the same way, else a new process. The caller now has to close it."""
+    async def claim(self, launch: Launch) -> Runtime | None:
+        """The spare, if it was launched the same way. The caller now has to close it."""
         spare = self._matching(launch)
         if spare is None:
-            return await self._processes.start(launch, session_key, Unclaimed(lambda: None))
+            return None
         del self._by_agent[launch.agent_id]
         try:
             return await outcome_of(spare.starting)
+        except NoRoom:
+            return None
         except asyncio.CancelledError:
             self._discard(spare, "start-cancelled")
             await asyncio.wait([spare.starting])
             raise
 
     def give_back(self, launch: Launch, runtime: Runtime) -> None:
-        """A process from `obtain` in which no session was opened."""
+        """A process in which no session was opened."""
         if runtime.failure or not self._catalogue.config(launch.agent_id).warm or self._matching(launch):
             self._processes.close_soon(runtime, "not-needed")
         else:
-            hand_over(runtime, Unclaimed(self._drop_failed))
+            give_events_to(runtime, Unclaimed(self._drop_failed))
             started: asyncio.Future[Runtime] = asyncio.Future()
             started.set_result(runtime)
             self._keep(launch, started)
@@ -98,6 +103,12 @@ class Spares:
         if spare := self._by_agent.pop(agent_id, None):
             self._discard(spare, reason)
 
+    def drop_one(self) -> bool:
+        agent_id = next(iter(self._by_agent), None)
+        if agent_id is not None:
+            self.drop(agent_id, "gave-way")
+        return agent_id is not None
+
     def drop_all(self, reason: str) -> None:
         for agent_id in list(self._by_agent):
             self.drop(agent_id, reason)
@@ -106,6 +117,24 @@ class Spares:
         for agent_id, spare in list(self._by_agent.items()):
             if spare.expires_at <= self._clock():
                 self.drop(agent_id, "expired")
+
+    def reserve(self, login: Login, runtime: Runtime) -> None:
+        """For that connection's next session."""
+        self.release(login)  # of a request that overtook this one
+        login.runtime = runtime
+        self._logged_in.add(login)
+
+    def release(self, login: Login) -> None:
+        runtime, login.runtime = login.runtime, None
+        if runtime:
+            self._processes.close_soon(runtime, "log-in-unused", graceful=False)
+
+    def release_an_unused_login(self) -> bool:
+        """`Logins.attempt` can log in again."""
+        unused = next((login for login in self._logged_in if login.runtime and not login.runtime.busy), None)
+        if unused:
+            self.release(unused)
+        return unused is not None
 
     def _matching(self, launch: Launch) -> _Spare | None:
         self._drop_failed()
@@ -118,9 +147,10 @@ class Spares:
         starting.add_done_callback(lambda _: self._drop_failed())
 
     async def _start_if_room(self, launch: Launch) -> Runtime:
-        has_room = await self._processes.has_room()
-        if not has_room and any(spare.starting is asyncio.current_task() for spare in self._by_agent.values()):
-            raise GatewayError("max_runtimes", "There is no room for a spare.")  # unclaimed, it evicts nobody
+        while self._processes.room <= 0:
+            if self._processes.room_soon <= 0:
+                raise NoRoom("There is no room for a spare.")  # it evicts nobody
+            await self._processes.next_change()
         return await self._processes.start(launch, None, Unclaimed(self._drop_failed))
 
     def _drop_failed(self) -> None:
@@ -133,9 +163,3 @@ class Spares:
         starting = spare.starting
         if not starting.cancel() and not starting.cancelled() and not starting.exception():
             self._processes.close_soon(starting.result(), f"spare-{reason}", graceful=False)
-
-    async def give_way(self) -> bool:
-        agent_id = next(iter(self._by_agent), None)
-        if agent_id is not None:
-            self.drop(agent_id, "gave-way")
-        return agent_id is not None

@@ -1,16 +1,21 @@
-"""Permission requests. Each waits, however long, for the first valid answer from anyone who may give one."""
+"""Permission requests. Each waits, however long, for the first valid answer from anyone who may give one.
+
+The journal has what was asked, and then the answer, who gave it and when.
+"""
 
 import asyncio
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from gatewayd.access.client import Client
 from gatewayd.control.approvals.policy import CANCELLED, Policy, automatic_answer, selected
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session, Viewer
+from gatewayd.control.transcript.entries import answer_entry, approval_entry
 from gatewayd.errors import InvalidParams, NotFound
 from gatewayd.shapes import Json, dig, objects
-from gatewayd.tasks import Tasks, now_ms
+from gatewayd.tasks import Tasks, now_ms, unless_store_fails
 
 REQUEST_PERMISSION = "session/request_permission"
 
@@ -24,13 +29,8 @@ class Approval:
     answer: asyncio.Future[Json] = field(default_factory=asyncio.Future)
     offers: set[asyncio.Task[None]] = field(default_factory=set)
 
-    @property
-    def option_ids(self) -> list[object]:
-        return [option.get("optionId") for option in objects(self.request.get("options"))]
-
-    def settle(self, answer: Json) -> None:
-        if not self.answer.done():
-            self.answer.set_result(answer)
+    def option(self, option_id: object) -> Json | None:
+        return next((each for each in objects(self.request["options"]) if each.get("optionId") == option_id), None)
 
 
 class Approvals:
@@ -44,22 +44,33 @@ class Approvals:
     def pending(self) -> list[Approval]:
         return [approval for approval in self._open.values() if not approval.answer.done()]
 
+    def waiting_in(self, session: Session) -> list[Approval]:
+        return [approval for approval in self.pending() if approval.session is session]
+
     async def ask(self, session: Session, request: Json) -> Json:
-        if answer := automatic_answer(self._policy.permissions(session), request):
-            return answer
-        approval = Approval(session, request)
+        approval, permissions = Approval(session, request), self._policy.permissions(session)
+        if answer := automatic_answer(permissions, request):
+            return _answered_at_once(approval, answer, f"policy:{permissions}")
+        session.loose_ends.mark()
+        _journal(approval, approval_entry(approval.id, request))
         self._open[approval.id] = approval
         try:
             for audience in (session, *self._sessions.ancestors(session)):
                 for viewer in audience.viewers:
                     self._offer(approval, viewer)
-            self._announce()
+            self._announce(session)
             return await approval.answer
         finally:
             del self._open[approval.id]
             for offer in approval.offers:
                 offer.cancel()  # which withdraws the request from that client
-            self._announce()
+            if approval.answer.cancelled():
+                _note_cancelled(approval, "agent")
+            self._announce(session)
+
+    def refuse(self, session: Session, request: Json) -> Json:
+        """For an agent that has been told to stop."""
+        return _answered_at_once(Approval(session, request), CANCELLED, "gatewayd")
 
     def offer_pending(self, viewer: Viewer) -> None:
         """To a client that has just attached."""
@@ -67,19 +78,19 @@ class Approvals:
             if viewer.session.key in (approval.session.key, *approval.session.record.owner.lineage):
                 self._offer(approval, viewer)
 
-    def resolve(self, approval_id: str, option_id: str, visible: Callable[[Session], bool]) -> None:
+    def resolve(self, approval_id: str, option_id: str, client: Client, visible: Callable[[Session], bool]) -> None:
         approval = self._open.get(approval_id)
         if approval is None or approval.answer.done() or not visible(approval.session):
             raise NotFound("approval_not_found", f"No approval {approval_id[:200]!r} is waiting; it may be answered.")
-        if option_id not in approval.option_ids:
-            choices = ", ".join(map(str, approval.option_ids))
+        if approval.option(option_id) is None:
+            choices = ", ".join(str(option.get("optionId")) for option in objects(approval.request["options"]))
             raise InvalidParams("unknown_option", f"That approval's options are: {choices}.")
-        approval.settle(selected(option_id))
+        _settle(approval, selected(option_id), client)
 
     def cancel(self, session: Session) -> None:
-        for approval in self._open.values():
-            if approval.session is session:
-                approval.settle(CANCELLED)
+        for approval in self.waiting_in(session):
+            _note_cancelled(approval, "gatewayd")
+            approval.answer.set_result(CANCELLED)
 
     def _offer(self, approval: Approval, viewer: Viewer) -> None:
         if viewer.answers_requests:
@@ -97,9 +108,37 @@ class Approvals:
         outcome, option_id = dig(answer, "outcome", "outcome"), dig(answer, "outcome", "optionId")
         # `cancelled` from an ancestor's client is about its own turn, not the child's.
         cancelled = outcome == "cancelled" and viewer.session is approval.session
-        if cancelled or (outcome == "selected" and option_id in approval.option_ids):
-            approval.settle(answer)
+        if not approval.answer.done() and (cancelled or (outcome == "selected" and approval.option(option_id))):
+            _settle(approval, answer, viewer.client)
 
-    def _announce(self) -> None:
+    def _announce(self, session: Session) -> None:
+        self._sessions.announce(session)  # its activity has changed
         for watcher in self.watchers:
             watcher()
+
+
+def _settle(approval: Approval, answer: Json, client: Client) -> None:
+    """Store, then send: if the store fails, the request goes on waiting."""
+    _journal(approval, _answer_entry(approval, answer, f"token:{client.token.name}" if client.token else "local"))
+    approval.answer.set_result(answer)
+
+
+def _answered_at_once(approval: Approval, answer: Json, by: str) -> Json:
+    _journal(approval, approval_entry(approval.id, approval.request), _answer_entry(approval, answer, by))
+    return answer
+
+
+def _note_cancelled(approval: Approval, by: str) -> None:
+    with unless_store_fails():  # it grants nothing, and must work on a full disk
+        _journal(approval, _answer_entry(approval, CANCELLED, by))
+
+
+def _answer_entry(approval: Approval, answer: Json, by: str) -> bytes:
+    chosen = dig(answer, "outcome", "outcome") == "selected"
+    option = approval.option(dig(answer, "outcome", "optionId")) if chosen else None
+    return answer_entry(approval.id, approval.request, option, by)
+
+
+def _journal(approval: Approval, *entries: bytes) -> None:
+    if not approval.session.deleted:
+        approval.session.feed.append("system", list(entries), mixed=True)

@@ -1,101 +1,237 @@
-"""Commits each step of a run, together with its journal entries, before anyone is told of it."""
+"""The unfinished runs. Each step of one is committed, with its journal entries, before anyone is told of it."""
 
-import sqlite3
-from collections.abc import Callable
-from typing import Protocol
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from gatewayd.control.sessions.session import Run
-from gatewayd.control.transcript.entries import notice_entry, prompt_entries, update_entry
-from gatewayd.control.transcript.folding import TURN_END
-from gatewayd.shapes import Json
+import structlog
+from msgspec.structs import replace
+
+from gatewayd.control.runs import notices
+from gatewayd.control.runs.reports import Reports
+from gatewayd.control.runs.run import Run
+from gatewayd.control.runs.states import FAILURES_THAT_HOLD, advance, order
+from gatewayd.control.sessions.registry import Sessions
+from gatewayd.control.sessions.session import Session
+from gatewayd.control.transcript.entries import prompt_entries
+from gatewayd.control.transcript.feed import Draft
+from gatewayd.errors import GatewayError
+from gatewayd.names import clean_title
+from gatewayd.shapes import Json, dig
+from gatewayd.store.records import RunEnding, RunRecord, RunState
 from gatewayd.store.store import Store
-from gatewayd.tasks import explain
 
-_WHY_IT_ENDED = {"timeout": "The turn reached its time limit.", "killed": "The session was killed."}
+_TITLE_LENGTH = 80
+_ANSWERED = ("done", "cancelled")
 
-
-class RunObserver(Protocol):
-    """Called inside the transaction that stores the change."""
-
-    def run_stored(self, run: Run) -> None: ...
-    def run_ending(self, run: Run) -> Run | None:
-        """May return a run to queue as a consequence."""
+log = structlog.get_logger()
 
 
-class RunLedger:
-    observer: RunObserver
+@dataclass
+class _Setback:
+    """An ending or a putting back, which has happened whether or not the store can take it yet."""
 
-    def __init__(self, store: Store, on_consequence: Callable[[Run], None]) -> None:
-        self.unstored: dict[str, Run] = {}  # ended runs that the store could not take yet, oldest first
+    run: Run
+    ends: bool
+    notice: list[bytes]
+    held: list[Run] = field(default_factory=list)
+    changes_row: bool = False
+
+
+class Ledger:
+    def __init__(self, store: Store, sessions: Sessions, reports: Reports) -> None:
+        self.unfinished: dict[str, Run] = {}  # by runId
+        self.outcomes: Counter[str] = Counter()
         self._store = store
-        self._on_consequence = on_consequence
+        self._sessions = sessions
+        self._reports = reports
+        self._unstored: deque[_Setback] = deque()
 
-    def queued(self, run: Run, idempotency_key: str | None) -> None:
+    def runs_of(self, session: Session) -> list[Run]:
+        return [self.unfinished[record.run_id] for record in session.runs]
+
+    def record_of(self, run_id: str) -> RunRecord | None:
+        run = self.unfinished.get(run_id) or next((each.run for each in self._unstored if each.run.id == run_id), None)
+        return run.record if run else self._store.runs.get(run_id)
+
+    def load(self) -> None:
+        """What the last daemon left unfinished."""
+        for record in self._store.runs.unfinished():
+            if session := self._sessions.get(record.key):
+                self._enter(Run(session, record))
+
+    # Steps forward. They are stored first, so one that fails leaves the run as it was.
+
+    def queue(self, run: Run, idempotency_key: str | None) -> None:
+        self._give_place(run)
         with self._store.database:
             self._save(run, idempotency_key)
+        self._enter(run)
 
-    def began(self, run: Run, idempotency_key: str | None) -> Json:
-        """Move the prompt into the journal, and return it. If this fails, the run is as it was."""
-        feed, record, request = run.session.feed, run.record, run.record.request
-        assert request is not None
-        self.store_endings()
-        record.status, record.request, record.first_seq = "running", None, feed.head + 1
-        try:
-            with self._store.database:
-                prompt = feed.write("user", prompt_entries(request["prompt"], run.id))
-                self._save(run, idempotency_key)
-        except sqlite3.Error:
-            record.status, record.request, record.first_seq = "queued", request, None
-            raise
-        feed.publish(prompt, run.viewer)
-        return request
+    def start(self, run: Run, idempotency_key: str | None, *, and_send: bool) -> None:
+        """A turn whose agent is ready takes both steps in one commit."""
+        self._step_forward(run, ("starting", "running") if and_send else ("starting",), idempotency_key)
 
-    def ended(self, run: Run) -> None:
-        """Never fails: a run has to end even on a full disk."""
-        self.unstored[run.id] = run
-        try:
-            self.store_endings()
-        except sqlite3.Error as error:
-            explain(error)
+    def send(self, run: Run) -> None:
+        """Just before the prompt's first byte."""
+        self._step_forward(run, ("running",), None)
 
-    def store_endings(self) -> None:
-        for run in list(self.unstored.values()):
-            if not run.session.deleted:
-                self._store_ending(run)
-            del self.unstored[run.id]
-
-    def _store_ending(self, run: Run) -> None:
-        feed, record = run.session.feed, run.record
-        notice = end = None
+    def release(self, session: Session) -> None:
+        held = [run for run in self.runs_of(session) if run.record.state == "held"]
         with self._store.database:
-            if record.first_seq is not None:
-                if why := _explanation(run):
-                    notice = feed.write("system", [notice_entry(*why)])
-                fields = {"status": record.status, "stopReason": record.stop_reason, "error": record.error}
-                end = feed.write("end", [update_entry(TURN_END, runId=run.id, **fields)], mixed=True, after=notice)
-                record.last_seq = end.last_seq
-            self._save(run)
-            if consequence := self.observer.run_ending(run):
-                self._save(consequence)
-        if notice:
-            gets_the_error_itself = record.status == "failed" and run.awaited
-            feed.publish(notice, run.viewer if gets_the_error_itself else None)
-        if end:
-            feed.publish(end)
-        if consequence:
-            self._on_consequence(consequence)
+            for run in held:
+                self._save(Run(session, _after(run.record, "queued")))
+        for run in held:
+            self._move(run, "queued")
+
+    def _step_forward(self, run: Run, states: tuple[RunState, ...], idempotency_key: str | None) -> None:
+        session, draft = run.session, Draft(run.session.feed)
+        assert run.record.request is not None
+        prompt, stored = run.record.request["prompt"], _after(run.record, *states)
+        # A hand-over may yet go back behind other turns, so it enters the transcript only as it is sent.
+        if stored.first_seq is None and (stored.state == "running" or not stored.result_of):
+            stored.first_seq = session.feed.head + 1
+            draft.add("user", prompt_entries(prompt, run.id), origin=run.viewer)
+        with self._store.database:
+            draft.write()
+            self._save(Run(session, stored), idempotency_key)
+            self._update_row(session, changed=_note_begun(session, stored, prompt))
+        if run.id not in self.unfinished:
+            self._enter(run)
+        run.record.first_seq = stored.first_seq
+        for state in states:
+            self._move(run, state)
+        draft.publish()
+
+    # Steps that cannot be refused: a run has to end even on a full disk. Follow each with `store_setbacks`.
+
+    def end(self, run: Run, ending: RunEnding, *, unmarked: bool = False) -> None:
+        """`unmarked` is for a hand-over that is no longer needed."""
+        record, was = run.record, replace(run.record)
+        self._move(run, ending)
+        if ending not in ("failed", "interrupted"):
+            record.stop_reason = run.response["stopReason"] if ending == "done" else "cancelled"
+        record.error = run.error.to_wire() if run.error else None
+        if record.first_seq is not None:
+            notice = notices.ending_notice(run, was_sent=was.state == "running")
+        else:
+            notice = [] if unmarked else notices.not_sent_notice(run, dig(was.request, "prompt"))
+        self._unstored.append(setback := _Setback(run, True, notice))
+        if was.under_way:
+            self._note_outcome(setback, run.error if ending != "interrupted" else None, failed=ending == "failed")
+        self.outcomes[ending] += not unmarked
+        level = log.debug if ending == "done" or unmarked else log.info
+        level("run.ended", session=run.session.key, run_id=run.id, status=ending, reason=run.error and run.error.reason)
+
+    def put_back(self, run: Run, failure: GatewayError | None = None, *, hold: bool = False) -> None:
+        """A run that was starting."""
+        self._move(run, "queued")
+        setback = _Setback(run, False, notices.still_owed_notice(failure.message) if failure else [])
+        self._unstored.append(setback)
+        if hold:
+            self._hold(setback, [run])
+        if failure:
+            self._note_outcome(setback, failure, failed=True)
+
+    def store_setbacks(self) -> Iterator[Run]:
+        """Oldest first. Yield each hand-over that this queues."""
+        while self._unstored:
+            setback = self._unstored[0]
+            hand_overs = [] if setback.run.session.deleted else self._store_setback(setback)
+            self._unstored.popleft()
+            yield from hand_overs
+
+    def _note_outcome(self, setback: _Setback, error: GatewayError | None, *, failed: bool) -> None:
+        session = setback.run.session
+        record, meta = session.record, session.record.acp
+        before = (meta.state, meta.last_error, record.failures_in_a_row)
+        meta.state, meta.last_error = ("error", error.message) if error else ("idle", None)
+        if failed or setback.run.record.state == "done":
+            record.failures_in_a_row = record.failures_in_a_row + 1 if failed else 0
+        setback.changes_row = before != (meta.state, meta.last_error, record.failures_in_a_row)
+        if failed and record.failures_in_a_row >= FAILURES_THAT_HOLD:
+            self._hold(setback, [run for run in self.runs_of(session) if run.record.state == "queued"])
+
+    def _hold(self, setback: _Setback, runs: list[Run]) -> None:
+        for run in runs:
+            self._move(run, "held")
+        setback.held += runs
+
+    def _store_setback(self, setback: _Setback) -> list[Run]:
+        run, session, record = setback.run, setback.run.session, setback.run.record
+        had_turn = setback.ends and record.first_seq is not None
+        if had_turn and record.state != "done":
+            session.loose_ends.fail_calls(after=record.first_seq or 0)
+        draft = Draft(session.feed)
+        hears_otherwise = run.is_acp_prompt and (
+            record.state == "failed" or (run.error is None and record.state in _ANSWERED)
+        )
+        draft.add("system", setback.notice, origin=run.viewer if hears_otherwise else None)
+        if had_turn:
+            record.last_seq = draft.add("end", notices.turn_end(run), mixed=True)
+        if setback.held:
+            draft.add("system", notices.held_notice(session, len(setback.held)))
+        news = (
+            self._reports.hand_over_result(run) if setback.ends else None,
+            self._reports.hand_over_hold(setback.held),
+        )
+        hand_overs = [each for each in news if each]
+        for index, each in enumerate(hand_overs):
+            self._give_place(each, index)
+        with self._store.database:
+            draft.write()
+            for each in (run, *setback.held, *hand_overs):
+                self._save(each)
+            self._update_row(session, changed=setback.changes_row)
+        for each in hand_overs:
+            self._enter(each)
+        draft.publish()
+        return hand_overs
+
+    def _move(self, run: Run, to: RunState) -> None:
+        advance(run.record, to)
+        session = run.session
+        if run.record.ended:
+            del self.unfinished[run.id]
+            session.runs[:] = [record for record in session.runs if record is not run.record]
+        session.runs.sort(key=order)
+        self._sessions.announce(session)
+
+    def _enter(self, run: Run) -> None:
+        self.unfinished[run.id] = run
+        run.session.runs.append(run.record)
+        run.session.runs.sort(key=order)
+        self._sessions.announce(run.session)
+
+    def _give_place(self, run: Run, behind: int = 0) -> None:
+        run.record.place = max((record.place for record in run.session.runs), default=0) + 1 + behind
 
     def _save(self, run: Run, idempotency_key: str | None = None) -> None:
         self._store.runs.save(run.session.row_id, run.record)
         self._store.runs.set_id_for(run.session.row_id, idempotency_key, run.id)
-        self.observer.run_stored(run)
+        self._reports.note(run)
+
+    def _update_row(self, session: Session, *, changed: bool) -> None:
+        """Most turns change only the time of its last activity, which is saved later and in bulk."""
+        self._sessions.touch(session)
+        if changed:
+            self._sessions.save(session)
 
 
-def _explanation(run: Run) -> tuple[str, str] | None:
-    """The reason and the text of a notice, for an ending that nobody asked for."""
-    status, error = run.record.status, run.error
-    if error is None:
-        return (status, _WHY_IT_ENDED[status]) if status in _WHY_IT_ENDED else None
-    if status == "failed":
-        return status, f"The turn failed: {error.message}"
-    return error.reason if status == "cancelled" else status, error.message
+def _after(record: RunRecord, *states: RunState) -> RunRecord:
+    """A copy, as it will be after these moves."""
+    moved = replace(record)
+    for state in states:
+        advance(moved, state)
+    return moved
+
+
+def _note_begun(session: Session, run: RunRecord, prompt: list[Json]) -> bool:
+    """Return whether the session's record changed."""
+    record = session.record
+    before = (record.title, record.had_turn, record.closed, record.aborted_last_run, record.context_from)
+    record.title = record.title or clean_title(str(dig(prompt[0], "text") or ""), _TITLE_LENGTH)
+    record.had_turn, record.closed, record.aborted_last_run = True, False, False
+    if run.state == "running" and run.first_seq and record.context_from is None:
+        record.context_from = run.first_seq - 1
+    return before != (record.title, record.had_turn, record.closed, record.aborted_last_run, record.context_from)

@@ -1,181 +1,226 @@
-"""Runs: one at a time in each session, and the rest queued."""
+"""One turn at a time in each session: when a run begins, how it is stopped, and what follows its end."""
 
 import asyncio
-import sqlite3
 from collections import Counter
-from collections.abc import Callable
-
-import structlog
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gatewayd.access.client import Client
-from gatewayd.control.runs.ledger import RunLedger
-from gatewayd.control.runs.turn import Turn, TurnServices
-from gatewayd.control.sessions.session import Run, Session
+from gatewayd.config import Settings
+from gatewayd.control.agents.live_agent import LiveAgent
+from gatewayd.control.runs.run import Run
+from gatewayd.control.runs.turn import Turn, TurnParts
+from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError, Refused
-from gatewayd.names import clean_title, no_such_session
-from gatewayd.shapes import dig
-from gatewayd.store.records import RunRecord, RunStatus
-from gatewayd.store.store import Store
-from gatewayd.tasks import explain
-
-_TITLE_LENGTH = 80
-
-log = structlog.get_logger()
+from gatewayd.names import no_such_session
+from gatewayd.store.records import RunEnding
+from gatewayd.tasks import Tasks, unless_store_fails
 
 
-class Runs:
-    def __init__(self, store: Store, services: TurnServices) -> None:
-        self.ledger = RunLedger(store, self._enqueue)
-        self.active: dict[str, Turn] = {}  # by sessionId
-        self.unfinished: dict[str, Run] = {}  # by runId
-        self.outcomes: Counter[str] = Counter()
-        self.on_active_change: list[Callable[[Run], None]] = []
+class Scheduler:
+    def __init__(self, parts: TurnParts, settings: Settings, tasks: Tasks) -> None:
         self.accepting = True
-        self._store = store
-        self._services = services
-        self._sessions = services.sessions
+        self._parts = parts
+        self._ledger = parts.ledger
+        self._supervisor = parts.supervisor
+        self._settings = settings
+        self._tasks = tasks
+        self._turns: dict[Session, tuple[Turn, asyncio.Task[None]]] = {}
+        self._being_read: Counter[str] = Counter()  # runs whose result a parent is reading; their hand-overs wait
+
+    def active_run(self, session: Session) -> Run | None:
+        return self._ledger.unfinished[active.run_id] if (active := session.active) else None
+
+    def steerable_agent(self, session: Session) -> LiveAgent | None:
+        agent = self._supervisor.agent_of(session)
+        return agent if agent and agent.phase == "prompting" else None
+
+    def check_accepting(self) -> None:
+        if not self.accepting:
+            raise Refused("stopping", "gatewayd is stopping, and takes no new prompts.")
+
+    # Beginning
 
     def submit(self, run: Run, idempotency_key: str | None = None) -> Run:
         session = run.session
         if session.deleted:
             raise no_such_session("key", session.key)
         self.check_accepting()
-        if len(session.queue) >= (limit := self._services.settings.current.limits.queued_messages):
-            raise Refused("queue_full", f"{limit} messages are already queued for this session; wait, or cancel some.")
-        if session.runs:
-            self.ledger.queued(run, idempotency_key)
-            self._enqueue(run)
-        else:
+        self.store_setbacks()  # first, so that the journal keeps its order and no hand-over is overtaken
+        if not session.has_work:
             self._begin(run, idempotency_key)
+            return run
+        if len(session.queue) >= (limit := self._settings.current.limits.queued_messages):
+            raise Refused("queue_full", f"{limit} messages are already queued for this session; wait, or cancel some.")
+        self._ledger.queue(run, idempotency_key)
+        self._begin_next_soon(session)
         return run
 
-    def check_accepting(self) -> None:
-        if not self.accepting:
-            raise Refused("stopping", "gatewayd is stopping, and takes no new prompts.")
+    def release(self, session: Session) -> None:
+        """Let a held queue go on."""
+        self.check_accepting()
+        self.store_setbacks()
+        self._ledger.release(session)
+        self._begin_next_soon(session)
 
-    def in_memory(self, run_id: str) -> Run | None:
-        return self.unfinished.get(run_id) or self.ledger.unstored.get(run_id)
+    def go_on(self) -> None:
+        """With whatever a restart or a failing store has held up."""
+        for session in {run.session for run in self._ledger.unfinished.values()}:
+            self._begin_next_soon(session)
+        self.store_setbacks()
 
-    def record_of(self, run_id: str) -> RunRecord | None:
-        run = self.in_memory(run_id)
-        return run.record if run else self._store.runs.get(run_id)
+    @contextmanager
+    def reading_result(self, parent: Session, run_id: str) -> Iterator[None]:
+        """Its hand-over is stored all the same, in case the reading fails, but does not begin."""
+        self._being_read[run_id] += 1
+        try:
+            yield
+        finally:
+            self._being_read -= Counter([run_id])
+            self._begin_next_soon(parent)
 
-    def queued(self) -> int:
-        return sum(run.record.status == "queued" for run in self.unfinished.values())
+    def _begin_next_soon(self, session: Session) -> None:
+        # Not at once: whoever waits for the last run hears of its end before the next one's prompt.
+        if session.has_work and session.active is None:
+            asyncio.get_running_loop().call_soon(self._begin_next, session)
 
-    def turn_of(self, session: Session) -> Turn | None:
-        return self.active.get(session.record.session_id)
+    def _begin_next(self, session: Session) -> None:
+        if session.active or session.deleted or not self.accepting:
+            return
+        with unless_store_fails():  # the run is safely stored, and `go_on` tries again
+            self.store_setbacks()
+            for run in self._ledger.runs_of(session):
+                if run.record.state == "queued" and run.record.result_of not in self._being_read:
+                    self._begin(run, None)
+                    return
+
+    def _begin(self, run: Run, idempotency_key: str | None) -> None:
+        turn = Turn(run, self._parts)
+        turn.begin(idempotency_key)
+        self._turns[run.session] = turn, self._tasks.spawn(self._carry_out(turn))
+        if seconds := run.record.timeout_seconds:
+            turn.timers.append(asyncio.get_running_loop().call_later(seconds, self._stop, turn, "timeout"))
+
+    async def _carry_out(self, turn: Turn) -> None:
+        run, ending = turn.run, await turn.play()
+        if _is_owed(run):
+            failure, run.error = run.error, None
+            self._put_back(run, failure)
+        else:
+            self._end(run, ending)
+
+    # Stopping
 
     def cancel(self, run: Run) -> bool:
         if run.record.ended:
             return False
-        if run is run.session.active:
-            self.active[run.session.record.session_id].cancel()
+        if run.record.under_way:
+            self._stop(self._turns[run.session][0], "cancelled")
         else:
-            self._finish(run, "cancelled")
+            self._end(run, "cancelled")
         return True
 
     def cancel_for(self, session: Session, caller: Client) -> bool:
-        """The active run, and what the caller has queued."""
-        doomed = [run for run in reversed(session.runs) if run is session.active or run.origin is caller]
-        return any([self.cancel(run) for run in doomed])  # noqa: C419 - every one must be cancelled
+        """What the caller has queued, and whatever the agent is doing, in a turn or not."""
+        own = [run for run in self._ledger.runs_of(session) if run.origin is caller and not run.record.under_way]
+        for run in own:
+            self.cancel(run)
+        active = self.active_run(session)
+        if active is None:
+            return self._supervisor.cancel_background(session) or bool(own)
+        if _is_owed(active):  # it must not begin again at once, and nobody has said that the result may go
+            self._put_back(active, hold=True)
+        else:
+            self.cancel(active)
+        return True
 
-    def abort(self, session: Session, status: RunStatus) -> None:
-        """End all its runs now. The caller closes the runtime."""
-        queued = list(session.queue)
-        session.queue.clear()
-        if turn := self.turn_of(session):
-            turn.abort(status)
-        for run in queued:
-            self._finish(run, status)
+    def make_way(self, run: Run) -> None:
+        """For an urgent one, which has been queued."""
+        if _is_owed(run):
+            self._put_back(run)
+        else:
+            self.cancel(run)
 
-    def recover(self) -> None:
-        """After a start: what was running is never sent again, and what was queued goes on."""
-        records = self._store.runs.unfinished()
-        runs = [Run(session, record) for record in records if (session := self._sessions.get(record.key))]
-        for run in runs:
-            if run.record.status == "queued":
-                self._enqueue(run)
-        for run in runs:
-            if run.record.status == "running":
-                run.session.active, run.session.record.had_turn, run.error = run, True, _interruption()
-                self._finish(run, "interrupted")
-        for key in self._store.sessions.keys_in_state("running"):  # the turn's end was stored, and the row's was not
-            if session := self._sessions.get(key):
-                session.record.acp.state, session.record.active_run_id = "idle", None
-                self._sessions.save(session)
+    def withdraw_hand_over(self, parent: Session, run_id: str) -> None:
+        """The parent has been given that run's result in another way."""
+        for run in self._ledger.runs_of(parent):
+            if run.record.result_of == run_id and run.record.state != "running":
+                self._end(run, "cancelled", unmarked=True)
 
-    def interrupt_all(self) -> None:
-        """Before the daemon stops. Queued runs stay in the store."""
-        self.accepting = False
-        for turn in list(self.active.values()):
-            turn.run.error = _interruption()
-            turn.abort("interrupted")
+    def abort(self, session: Session, ending: RunEnding) -> None:
+        """End all its runs now. The caller closes the agent."""
+        for run in self._ledger.runs_of(session):
+            self._end(run, ending)
 
-    def retry_store(self) -> None:
-        """Go on with whatever a failing store held up."""
-        self.ledger.store_endings()
-        for run in self.unfinished.values():
-            self._begin_next_soon(run.session)
+    def interrupt_turns(self) -> None:
+        """As the daemon stops, or after one that could not. What was not sent goes back to the head of its queue."""
+        for run in list(self._ledger.unfinished.values()):
+            if run.record.state == "starting":
+                self._put_back(run)
+            elif run.record.state == "running":
+                run.error = GatewayError(
+                    "interrupted", "gatewayd stopped during this turn. The prompt was not sent again."
+                )
+                self._end(run, "interrupted")
 
-    def _enqueue(self, run: Run) -> None:
-        queue = run.session.queue
-        queue.insert(sum(other.urgent for other in queue) if run.urgent else len(queue), run)
-        self.unfinished[run.id] = run
+    def _stop(self, turn: Turn, ending: RunEnding) -> None:
+        """No process is touched, and the run ends within `cancel_grace` whatever the agent does."""
+        if turn.agent is None:
+            self._end(turn.run, ending)
+        elif turn.stopping_as is None:
+            turn.stopping_as = ending
+            self._supervisor.cancel_turn(turn.agent)
+            grace = self._settings.current.runtime.cancel_grace
+            turn.timers.append(asyncio.get_running_loop().call_later(grace, self._give_up, turn, turn.agent, ending))
+
+    def _give_up(self, turn: Turn, agent: LiveAgent, ending: RunEnding) -> None:
+        agent.ignored_the_cancel()
+        turn.run.error = GatewayError(
+            "agent_not_stopped",
+            "The agent has not stopped, and may still be working. Its requests are refused, and it will be "
+            "replaced at the next prompt. Closing the session ends it now.",
+        )
+        self._end(turn.run, ending)
+
+    # Ending
+
+    def store_setbacks(self) -> None:
+        for hand_over in self._ledger.store_setbacks():
+            self._begin_next_soon(hand_over.session)
+
+    def _end(self, run: Run, ending: RunEnding, *, unmarked: bool = False) -> None:
+        had_turn = self._drop_turn(run)
+        self._ledger.end(run, ending, unmarked=unmarked)
+        self._follow_up(run, had_turn)
+        run.ended.set()
+        if run.on_end:
+            run.on_end(run.id)
         self._begin_next_soon(run.session)
 
-    def _begin_next_soon(self, session: Session) -> None:
-        # Not at once: whoever waits for the last run hears of its end before the next one's prompt.
-        if session.queue and session.active is None:
-            asyncio.get_running_loop().call_soon(self._begin_next, session)
+    def _put_back(self, run: Run, failure: GatewayError | None = None, *, hold: bool = False) -> None:
+        had_turn = self._drop_turn(run)
+        self._ledger.put_back(run, failure, hold=hold)
+        self._follow_up(run, had_turn)
+        self._begin_next_soon(run.session)
 
-    def _begin_next(self, session: Session) -> None:
-        if session.queue and session.active is None and self.accepting:
-            try:
-                self._begin(session.queue[0])
-            except sqlite3.Error as error:  # it is safely stored, and stays first in the queue
-                explain(error)
-            else:
-                del session.queue[0]
+    def _drop_turn(self, run: Run) -> bool:
+        if not run.record.under_way or run.session not in self._turns:
+            return False
+        turn, task = self._turns.pop(run.session)
+        if task is not asyncio.current_task():
+            if turn.agent:
+                self._supervisor.cancel_turn(turn.agent)
+            task.cancel()
+        turn.drop()
+        return True
 
-    def _begin(self, run: Run, idempotency_key: str | None = None) -> None:
-        request, record = self.ledger.began(run, idempotency_key), run.session.record
-        record.title = record.title or clean_title(str(dig(request["prompt"][0], "text") or ""), _TITLE_LENGTH)
-        record.had_turn, record.closed, record.aborted_last_run = True, False, False
-        record.acp.state = "running"
-        self.unfinished[run.id] = run
-        self.active[record.session_id] = Turn(run, request, self._services, self._finish)
-        self._set_active(run, active=True)
-
-    def _finish(self, run: Run, status: RunStatus) -> None:
-        session, record = run.session, run.record
-        record.status, record.request = status, None
-        if status not in ("failed", "interrupted"):
-            record.stop_reason = run.response["stopReason"] if status == "done" else "cancelled"
-        record.error = run.error.to_wire() if run.error else None
-        self.outcomes[status] += 1
-        self.unfinished.pop(run.id, None)
-        self.ledger.ended(run)
-        run.ended.set()
-        if run is session.active:
-            self.active.pop(session.record.session_id, None)
-            session.record.acp.state = "error" if run.error and status != "interrupted" else "idle"
-            session.record.acp.last_error = run.error.message if run.error else None
-            self._set_active(run, active=False)
-            self._services.runtimes.after_turn(run)
-        elif run in session.queue:
-            session.queue.remove(run)
-        self._begin_next_soon(session)
-        level = log.debug if status == "done" else log.info
-        level("run.ended", session=session.key, run_id=run.id, status=status, reason=run.error and run.error.reason)
-
-    def _set_active(self, run: Run, *, active: bool) -> None:
-        session = run.session
-        session.active, session.record.active_run_id = (run, run.id) if active else (None, None)
-        self._sessions.touch(session)
-        for listener in self.on_active_change:
-            listener(run)
+    def _follow_up(self, run: Run, had_turn: bool) -> None:
+        with unless_store_fails():
+            self.store_setbacks()
+        if had_turn:
+            self._supervisor.after_turn(run.session, run.record)
 
 
-def _interruption() -> GatewayError:
-    return GatewayError("interrupted", "gatewayd stopped during this turn. The prompt was not sent again.")
+def _is_owed(run: Run) -> bool:
+    """A hand-over stays owed until the agent has been sent it."""
+    return run.record.result_of is not None and run.record.state == "starting"

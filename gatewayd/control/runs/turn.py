@@ -1,151 +1,122 @@
-"""One run as it executes: wake the agent, send the prompt, and stop when told to."""
+"""One run being carried out: get the agent ready, send the prompt, and await the answer."""
 
 import asyncio
-from collections.abc import Callable
+import re
 from dataclasses import dataclass
 from typing import Any
 
-from gatewayd.backend import Backend
-from gatewayd.config import Settings
+from gatewayd.control.agents.configuring import configure, is_configured
+from gatewayd.control.agents.inheritance import Inheritance
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.logins import Logins
 from gatewayd.control.agents.options import Options
 from gatewayd.control.agents.supervisor import Supervisor
-from gatewayd.control.approvals.pending import Approvals
+from gatewayd.control.agents.waking import Waker
+from gatewayd.control.runs.ledger import Ledger
+from gatewayd.control.runs.run import Run
 from gatewayd.control.sessions.registry import Sessions
-from gatewayd.control.sessions.session import Run, Viewer, new_run_id
-from gatewayd.control.transcript.entries import prompt_entries, text_block
+from gatewayd.control.transcript.entries import text_block
 from gatewayd.control.transcript.excerpts import recap
-from gatewayd.errors import GatewayError, RemoteError
+from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json, dig
-from gatewayd.store.records import RunStatus
-from gatewayd.tasks import Tasks, explain
+from gatewayd.store.records import RunEnding
+from gatewayd.tasks import explain
 
-STEERING = "_session/steering"
+_SLASH_COMMAND = re.compile(r"\s*/[\w:.-]+(\s|$)")  # and not a path
 
 
 @dataclass(frozen=True)
-class TurnServices:
-    backend: Backend
-    runtimes: Supervisor
+class TurnParts:
+    ledger: Ledger
     sessions: Sessions
+    supervisor: Supervisor
+    waker: Waker
+    inheritance: Inheritance
     options: Options
     logins: Logins
-    approvals: Approvals
-    settings: Settings
-    tasks: Tasks
 
 
 class Turn:
-    """The handle in the table of active runs. It calls `finish` exactly once."""
+    """It changes no run but its own, and only forward. The scheduler ends it."""
 
-    def __init__(
-        self, run: Run, request: Json, services: TurnServices, finish: Callable[[Run, RunStatus], None]
-    ) -> None:
+    def __init__(self, run: Run, parts: TurnParts) -> None:
+        assert run.record.request is not None
         self.run = run
-        self._services = services
-        self._finish = finish
-        self._awake: LiveAgent | None = None  # set once the agent has the prompt
-        self._stopping_as: RunStatus | None = None
-        self._timers: list[asyncio.TimerHandle] = []
-        self._task = services.tasks.spawn(self._execute(request))
-        if run.record.timeout_seconds:
-            self._after(run.record.timeout_seconds, lambda: self.cancel("timeout"))
+        self.agent: LiveAgent | None = None  # set once it has been sent the prompt
+        self.stopping_as: RunEnding | None = None
+        self.timers: list[asyncio.TimerHandle] = []
+        self._parts = parts
+        self._request = run.record.request
+        self._has_recap = False
+        self._answer: asyncio.Future[Any] | None = None  # to a prompt that `begin` sent
 
-    def cancel(self, status: RunStatus = "cancelled") -> None:
-        """Ask the agent to stop. No process is touched, and the run ends within `cancel_grace` whatever it does."""
-        if self._stopping_as:
-            return
-        if self._awake is None:
-            self.abort(status)
-            return
-        self._stopping_as = status
-        self._ask_agent_to_stop()
-        self._after(self._services.settings.current.runtime.cancel_grace, self._give_up)
+    def begin(self, idempotency_key: str | None) -> None:
+        """Store that it has left the queue. If the agent is ready, which it mostly is, send the prompt too."""
+        parts, session = self._parts, self.run.session
+        parts.inheritance.take(session, self.run.record.given_by)
+        agent = parts.waker.usable_agent(session)
+        if agent and agent.takes_a_prompt and is_configured(agent) and not self._needs_recap():
+            parts.ledger.start(self.run, idempotency_key, and_send=True)
+            self._answer = self._send(agent)
+        else:
+            parts.ledger.start(self.run, idempotency_key, and_send=False)
 
-    def abort(self, status: RunStatus) -> None:
-        """End the run now, without waiting for the agent, which the caller goes on to close."""
-        self._ask_agent_to_stop()
-        self._task.cancel()
-        self._end(status)
-
-    async def queue_message(self, blocks: list[Json], origin: Viewer | None) -> bool:
-        """Steer the running turn; False if the agent cannot, or the turn is over."""
-        awake = self._awake
-        if awake is None or self._stopping_as or not dig(awake.runtime.info, "_meta", "steering", "supported"):
-            return False
-        # Without this an idle agent would start a turn of its own, which no run would own.
-        params = {"sessionId": None, "prompt": blocks, "_meta": {"steering": {"idleBehavior": "promptRequired"}}}
+    async def play(self) -> RunEnding:
+        """The rest. The run gets its `response` or its `error`."""
+        run = self.run
         try:
-            outcome = dig(await awake.runtime.request(STEERING, params), "outcome")
-        except RemoteError:
-            return False
-        if outcome not in ("injected", "startedNewTurn"):
-            return False
-        awake.session.feed.append("user", prompt_entries(blocks, new_run_id()), origin=origin)
-        return True
-
-    async def _execute(self, request: Json) -> None:
-        run, runtimes = self.run, self._services.runtimes
-        try:
-            awake = await runtimes.ensure(run.session)
-            async with runtimes.queue.slot(run.session.key):
-                login = runtimes.brought.of(run.session).login
-                response = await self._services.logins.attempt(awake, login, lambda: self._prompt(awake, request))
+            agent = self.agent or await self._parts.waker.agent_for_run(run.session)
+            response = await self._parts.logins.attempt(agent, lambda: self._ask(agent))
             if not isinstance(dig(response, "stopReason"), str):
                 raise GatewayError("agent_protocol", "The agent answered the prompt without a `stopReason`.")
-        except Exception as error:
-            if not self._stopping_as:
-                run.error = explain(error)
-            self._settled(self._stopping_as or "failed")
-        else:
             run.response = response
-            run.session.record.needs_recap = awake.wants_login = False
-            self._settled(self._stopping_as or ("cancelled" if response["stopReason"] == "cancelled" else "done"))
+            if self._has_recap:
+                run.session.record.needs_recap = False
+                self._parts.sessions.save(run.session)
+        except Exception as error:
+            run.error = None if self.stopping_as else explain(error)
+        if self.agent:
+            self.agent.answered()
+        if self.stopping_as or run.error:
+            return self.stopping_as or "failed"
+        return "cancelled" if run.response["stopReason"] == "cancelled" else "done"
 
-    async def _prompt(self, awake: LiveAgent, request: Json) -> Any:
-        session, record = awake.session, awake.session.record
-        before_prompt = (self.run.record.first_seq or 1) - 1
-        if self._stopping_as:  # during a repeated log-in
+    def drop(self) -> None:
+        """It is over, whatever the agent does."""
+        for pending in (*self.timers, self._answer):
+            if pending:
+                pending.cancel()
+
+    async def _ask(self, agent: LiveAgent) -> Any:
+        """Called a second time if the agent wanted a log-in."""
+        if answer := self._answer:
+            self._answer = None
+            return await answer
+        if self.stopping_as:  # during that log-in
             return {"stopReason": "cancelled"}
-        if not awake.configured:
-            await self._services.options.apply(awake)
-        if record.context_from is None:
-            record.context_from = before_prompt
-            self._services.sessions.save(session)
-        elif record.needs_recap:
-            told = text_block(await recap(session.feed, record.context_from, before_prompt))
-            request = {**request, "prompt": [told, *request["prompt"]]}
-        self._awake = awake
-        return await awake.runtime.request("session/prompt", {**request, "sessionId": None})
+        if self.agent is None:
+            await self._prepare(agent)
+            if agent.runtime.failure:
+                raise agent.runtime.failure
+            self._parts.ledger.send(self.run)
+        return await self._send(agent)
 
-    def _ask_agent_to_stop(self) -> None:
-        if self._awake and not self._awake.cancelling:
-            self._awake.cancelling = True
-            self._services.backend.cancel_turn(self._awake.runtime)
-        self._services.approvals.cancel(self.run.session)
+    async def _prepare(self, agent: LiveAgent) -> None:
+        session, run = self.run.session, self.run.record
+        if self._needs_recap():
+            before_prompt = run.first_seq - 1 if run.first_seq else session.feed.head
+            told = text_block(await recap(session.feed, session.record.context_from or 0, before_prompt))
+            self._request, self._has_recap = {**self._request, "prompt": [told, *self._request["prompt"]]}, True
+        self._parts.inheritance.take(session, run.given_by)  # again: waking may have taken long
+        await configure(agent, self._parts.options)
 
-    def _give_up(self) -> None:
-        assert self._awake and self._stopping_as
-        self._awake.stuck = True
-        self.run.error = GatewayError(
-            "agent_not_stopped",
-            "The agent has not stopped, and may still be working. Its requests are refused, and it will be "
-            "replaced at the next prompt. Closing the session ends it now.",
-        )
-        self.abort(self._stopping_as)
+    def _needs_recap(self) -> bool:
+        """A command is one only if it comes first, so the recap waits for the next prompt."""
+        if self._has_recap or not self.run.session.record.needs_recap:
+            return False
+        first: Json = self._request["prompt"][0]
+        return not _SLASH_COMMAND.match(str(first.get("text")))
 
-    def _after(self, seconds: float, action: Callable[[], None]) -> None:
-        self._timers.append(asyncio.get_running_loop().call_later(seconds, action))
-
-    def _settled(self, status: RunStatus) -> None:
-        """The agent has answered, so it may ask for permissions again."""
-        if self._awake:
-            self._awake.cancelling = False
-        self._end(status)
-
-    def _end(self, status: RunStatus) -> None:
-        for timer in self._timers:
-            timer.cancel()
-        if not self.run.record.ended:
-            self._finish(self.run, status)
+    def _send(self, agent: LiveAgent) -> asyncio.Future[Any]:
+        self.agent = agent
+        return agent.send_prompt(self._request)

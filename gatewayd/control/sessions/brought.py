@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from gatewayd.access.client import Client, Login
 from gatewayd.config import Settings
+from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.shapes import Json
 
@@ -28,7 +29,8 @@ class Brought:
 
 
 class BroughtBySession:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._settings = settings
         self._editors_due = 0.0
         self._by_key: OrderedDict[str, Brought] = OrderedDict()
@@ -46,10 +48,16 @@ class BroughtBySession:
         """This daemon was started by a client and has no keys of its own, and editors are about to reconnect."""
         self._editors_due = time.monotonic() + _RECONNECT_SECONDS
 
-    async def await_editors(self, session: Session) -> None:
-        """Or a message that was queued before a restart would start its agent without the editor's environment."""
-        while session.key not in self._by_key and time.monotonic() < self._editors_due:
-            await asyncio.sleep(0.05)
+    async def for_waking(self, session: Session) -> Brought:
+        """After a restart it may have nothing yet: its editor is about to reconnect, or an ancestor's has."""
+        while session.key not in self._by_key:
+            if giver := next((each for each in self._sessions.ancestors(session) if each.key in self._by_key), None):
+                self.inherit(session, giver)
+            elif time.monotonic() < self._editors_due:
+                await asyncio.sleep(0.05)
+            else:
+                break
+        return self.of(session)
 
     def adopt(self, session: Session, client: Client, open_params: Json | None = None) -> None:
         if client.role != "operator":
@@ -65,10 +73,13 @@ class BroughtBySession:
             brought = replace(brought, capabilities=client.capabilities_for_agent, login=login)
         self._keep(session, brought)
 
-    def inherit(self, child: Session, parent: Session) -> None:
-        brought = self.of(parent)
-        same_agent = child.record.owner.agent_id == parent.record.owner.agent_id
-        self._keep(child, Brought(brought.env, login=Login(brought.login.params if same_agent else None)))
+    def inherit(self, child: Session, giver: Session) -> None:
+        """The giver's environment and, for the same agent, its log-in."""
+        if given := self._by_key.get(giver.key):
+            brought = self.of(child)
+            if given.login.params and child.record.owner.agent_id == giver.record.owner.agent_id:
+                brought = replace(brought, login=Login(given.login.params))
+            self._keep(child, replace(brought, env=given.env or brought.env))
 
     def forget(self, session: Session) -> None:
         self._by_key.pop(session.key, None)

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.feed import Feed
+from gatewayd.control.transcript.loose_ends import LooseEnds
 from gatewayd.errors import InvalidParams
 from gatewayd.names import clean_key, clean_name
 from gatewayd.store.records import (
@@ -45,6 +46,10 @@ class Sessions:
             return None if session.deleted else session
         stored = self._rows.get(key)
         return self._in_memory(*stored) if stored else None
+
+    def if_in_use(self, key: str) -> Session | None:
+        """One that is not has no run, no approval and no agent."""
+        return self._in_use.get(key)
 
     def key_of_label(self, label: str) -> str | None:
         return self._rows.key_of_label(label)
@@ -143,7 +148,7 @@ class Sessions:
         self.announce(session)
 
     def touch(self, session: Session) -> None:
-        """Note activity, and save it shortly. Only for changes that recovery can work out from the runs."""
+        """Note activity, and save it shortly. A crash may lose the time, and nothing else."""
         session.record.acp.last_activity_at = self._activity_time()
         self._unsaved.add(session)
         self.announce(session)
@@ -166,7 +171,8 @@ class Sessions:
             watcher(session)
 
     def _in_memory(self, row_id: int, record: SessionRecord) -> Session:
-        session = self._in_use[record.key] = Session(row_id, record, Feed(self._store.journal, row_id))
+        feed = Feed(self._store.journal, row_id)
+        session = self._in_use[record.key] = Session(row_id, record, feed, LooseEnds(feed))
         return session
 
     def _activity_time(self) -> int:

@@ -1,14 +1,11 @@
-"""A session while something is using it, and a run."""
+"""A session while something is using it, and the clients that use it."""
 
-import asyncio
-import random
-import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gatewayd.access.client import Client
 from gatewayd.control.transcript.feed import Feed, Follower
-from gatewayd.errors import GatewayError
+from gatewayd.control.transcript.loose_ends import LooseEnds
 from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord, SessionRecord
 
@@ -18,9 +15,9 @@ class Session:
     row_id: int
     record: SessionRecord
     feed: Feed
+    loose_ends: LooseEnds
     viewers: "list[Viewer]" = field(default_factory=list)  # whoever prompted last comes last
-    active: "Run | None" = None
-    queue: "list[Run]" = field(default_factory=list)
+    runs: list[RunRecord] = field(default_factory=list)  # unfinished, in order; only the ledger of runs changes it
     deleted: bool = False
 
     @property
@@ -28,9 +25,18 @@ class Session:
         return self.record.owner.session_key
 
     @property
-    def runs(self) -> "list[Run]":
-        """Those that have not ended."""
-        return [self.active, *self.queue] if self.active else list(self.queue)
+    def active(self) -> RunRecord | None:
+        """The one answer to "is a turn running?"."""
+        return self.runs[0] if self.runs and self.runs[0].under_way else None
+
+    @property
+    def queue(self) -> list[RunRecord]:
+        return self.runs[1:] if self.active else self.runs[:]
+
+    @property
+    def has_work(self) -> bool:
+        """A held run is none: it waits for a person."""
+        return any(run.state != "held" for run in self.runs)
 
 
 class Caller(NamedTuple):
@@ -45,6 +51,8 @@ class Caller(NamedTuple):
 
 class Viewer(Follower):
     """A client that is attached to a session. `AcpViewer` is the kind that an agent's requests can go to."""
+
+    session_id: str | None = None  # what an ACP client calls the session
 
     def __init__(self, session: Session, client: Client, position: int) -> None:
         super().__init__(session.feed, client.peer, position)
@@ -72,28 +80,3 @@ class Viewer(Follower):
         if self.attached:
             self.session.viewers.remove(self)
         super().detach()
-
-
-@dataclass(eq=False, slots=True)
-class Run:
-    """One prompt and the turn that answers it. It belongs to its session; `origin` only says who sent it."""
-
-    session: Session
-    record: RunRecord
-    origin: Client | None = None
-    viewer: Viewer | None = None  # the ACP attachment that sent it
-    awaited: bool = False  # by a `session/prompt` request
-    urgent: bool = False  # goes before the rest of the queue
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
-    response: Json = field(default_factory=dict)
-    error: GatewayError | None = None
-    collectors: int = 0  # calls in which the session's parent is waiting for this result, or was given it
-
-    @property
-    def id(self) -> str:
-        return self.record.run_id
-
-
-def new_run_id() -> str:
-    """Sorts by time, which keeps a queue's order over a restart and the table's writes in one place."""
-    return f"run-{time.time_ns() // 1000:014x}{random.getrandbits(32):08x}"

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from gatewayd.codec import Model
-from gatewayd.control.runs.scheduler import Runs
-from gatewayd.control.runs.sending import Sending, SendMode, new_run
+from gatewayd.control.agents.inheritance import Inheritance
+from gatewayd.control.runs.run import new_run
+from gatewayd.control.runs.scheduler import Scheduler
+from gatewayd.control.runs.sending import Sending, SendMode
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.session import Caller, Session
-from gatewayd.control.subagents.spawning import Subagents
+from gatewayd.control.subagents.guards import Guards
 from gatewayd.control.transcript.entries import text_block
 from gatewayd.store.records import RunStatus
 
@@ -23,37 +25,43 @@ class Sent(Model, omit_defaults=True):
 
 @dataclass(eq=False)
 class Messaging:
-    runs: Runs
+    scheduler: Scheduler
     sending: Sending
-    subagents: Subagents
+    guards: Guards
+    inheritance: Inheritance
     brought: BroughtBySession
 
     async def send(
         self, caller: Caller, session: Session, text: str, mode: SendMode, key: str | None, time_limit: float | None
     ) -> Sent:
         """`key` is the idempotency key."""
-        sender = caller.session
-        if (
-            sender
-            and caller.is_agent
-            and sender.key not in session.record.owner.tree_roots
-            and not self.sending.earlier(session, key)
-        ):
-            await self.subagents.ask_person(
-                sender, f"Send a message to session {session.record.label or session.key}", text
-            )
+        sender, owner = caller.session, session.record.owner
+        ancestor = sender if sender and sender.key in owner.lineage else None
+        if sender and caller.is_agent and not self.sending.earlier(session, key):
+            await self._get_approval(sender, session, text)
         if earlier := self.sending.earlier(session, key):
             return Sent(earlier.run_id, earlier.status)
         self.brought.adopt(session, caller.client)
-        from_parent = sender is not None and sender.key == session.record.owner.parent_session_key
-        request = {"prompt": [text_block(text)]}
-        run = new_run(session, request, caller.client, timeout_seconds=time_limit, reports_to_parent=from_parent)
-        if mode == "steer" and (steered := await self.sending.steer(run, key)):
+        run = new_run(session, {"prompt": [text_block(text)]}, caller.client, timeout_seconds=time_limit)
+        if ancestor:
+            run.record.given_by, run.record.reports_to_parent = ancestor.key, ancestor.key == owner.parent_session_key
+        # A turn that began in other modes than the sender's may allow more than the sender has now.
+        may_join = mode == "steer" and not (ancestor and self.inheritance.modes_differ(session, ancestor))
+        if may_join and (steered := await self.sending.steer(run, key)):
             return Sent(steered.run_id, steered.status, "steer")
         if sender:
-            self.subagents.check_send(sender, session)
+            self.guards.check_send(sender, session)
         if mode == "interrupt":
             return Sent(run.id, self.sending.interrupt(run, key).record.status, "interrupt")
-        return Sent(
-            run.id, self.runs.submit(run, key).record.status, "followup", _NOT_STEERED if mode == "steer" else None
-        )
+        self.scheduler.submit(run, key)
+        return Sent(run.id, run.record.status, "followup", _NOT_STEERED if mode == "steer" else None)
+
+    async def _get_approval(self, sender: Session, session: Session, text: str) -> None:
+        title = f"Send a message to session {session.record.label or session.key}"
+        if sender.key not in session.record.owner.tree_roots:
+            await self.guards.ask_person(sender, title, text)
+        elif self.inheritance.needs_approval(session, sender):
+            await self.guards.ask_person(
+                sender, f"{title}, which is {session.record.owner.agent_id} in its own mode", text
+            )
+            self.inheritance.note_approved(session, sender)

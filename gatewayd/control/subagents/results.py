@@ -1,12 +1,14 @@
 """`sessions.wait`. A parent that gets its child's result here is not handed it again."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import anyio
 
 from gatewayd.codec import Model
-from gatewayd.control.runs.scheduler import Runs
-from gatewayd.control.sessions.session import Caller, Run, Session
+from gatewayd.control.runs.ledger import Ledger
+from gatewayd.control.runs.scheduler import Scheduler
+from gatewayd.control.sessions.session import Caller, Session
 from gatewayd.control.transcript.excerpts import read_answer
 from gatewayd.control.transcript.pages import MESSAGE_BYTES
 from gatewayd.shapes import Json
@@ -19,48 +21,49 @@ class Outcome(Model, kw_only=True, omit_defaults=True):
     status: RunStatus
     text: str
     truncated: bool = False  # `text` is only the end of a very long answer
+    held: bool = False  # it is `queued` until `sessions.continue`
     stop_reason: str | None = None
     error: Json | None = None
 
 
 @dataclass(eq=False)
 class Results:
-    runs: Runs
+    ledger: Ledger
+    scheduler: Scheduler
 
     async def wait(self, caller: Caller, session: Session, record: RunRecord, seconds: float) -> Outcome:
-        parent = caller.session if caller.client.role != "viewer" else None
-        if parent and parent.key != session.record.owner.parent_session_key:
-            parent = None
-        run = self.runs.in_memory(record.run_id)
-        if run and not _waits_on_itself(caller, run):
-            run.collectors += parent is not None
-            try:
+        """Follow it with `note_given`, once the caller has been sent the outcome."""
+        parent, run = _as_parent(caller, session), self.ledger.unfinished.get(record.run_id)
+        with self.scheduler.reading_result(parent, record.run_id) if parent else nullcontext():
+            if run and not _waits_on_itself(caller, session):
                 with anyio.move_on_after(seconds):
                     await run.ended.wait()
-            finally:
-                run.collectors -= parent is not None and not record.ended
-        stopping = run and record.status == "interrupted"  # the parent's turn ends too, so it has to be told later
-        if parent and record.ended and not stopping:
-            self._collected(parent, record)
-        return await _outcome(session, record)
+            return await _outcome(session, record)
 
-    def _collected(self, parent: Session, record: RunRecord) -> None:
-        """The parent has read this result through `wait`, so it need not be told again."""
-        for run in list(parent.queue):
-            if run.record.result_of == record.run_id:
-                self.runs.cancel(run)
+    def note_given(self, caller: Caller, session: Session, outcome: Outcome) -> None:
+        """While the daemon stops, the parent's turn is ending too, so it has to be told afterwards."""
+        parent = _as_parent(caller, session)
+        cut_short = outcome.status == "interrupted" and not self.scheduler.accepting
+        if parent and outcome.status not in ("queued", "running") and not cut_short:
+            self.scheduler.withdraw_hand_over(parent, outcome.run_id)
 
 
-def _waits_on_itself(caller: Caller, run: Run) -> bool:
+def _as_parent(caller: Caller, session: Session) -> Session | None:
+    """A viewer's look changes nothing."""
+    is_parent = caller.session and caller.session.key == session.record.owner.parent_session_key
+    return caller.session if is_parent and caller.client.role != "viewer" else None
+
+
+def _waits_on_itself(caller: Caller, session: Session) -> bool:
     """An agent's own turn, or an ancestor's that may be waiting for it, cannot end while it waits here."""
     waiter = caller.session
     if waiter is None or not caller.is_agent or waiter.active is None:
         return False
-    return run.session.key in waiter.record.owner.tree_roots
+    return session.key in waiter.record.owner.tree_roots
 
 
 async def _outcome(session: Session, record: RunRecord) -> Outcome:
-    outcome = Outcome(run_id=record.run_id, key=record.key, status=record.status, text="")
+    outcome = Outcome(run_id=record.run_id, key=record.key, status=record.status, text="", held=record.state == "held")
     outcome.stop_reason, outcome.error = record.stop_reason, record.error
     if record.first_seq is not None:
         through = record.last_seq or session.feed.head

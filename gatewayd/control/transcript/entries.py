@@ -1,13 +1,15 @@
 """Reading and making journal entries. store/journal.py describes their format."""
 
 import uuid
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
 from gatewayd.codec import decode, encode
-from gatewayd.control.transcript.folding import NOTICE_PREFIX, TURN_END
-from gatewayd.shapes import Json
+from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED, NOTICE_PREFIX, TURN_END
+from gatewayd.shapes import Json, dig
+from gatewayd.tasks import now_ms
 
 JOINED_TEXT_BYTES = 64 * 1024
 
@@ -27,11 +29,18 @@ GATED_KINDS = {
     "session_message": ("subagents",),
     "session_message_chunk": ("subagents",),
 }
-MIXED_KINDS = STATE_KINDS | frozenset(GATED_KINDS) | {TURN_END}
+# Kinds that only gatewayd may write, and that no ACP client is sent.
+OWN_KINDS = frozenset({TURN_END, APPROVAL_ASKED, APPROVAL_ANSWERED})
+MIXED_KINDS = STATE_KINDS | frozenset(GATED_KINDS) | OWN_KINDS
+TOOL_KINDS = frozenset({"tool_call", "tool_call_update"})
 
 
-class _Kind(msgspec.Struct, rename="camel", gc=False):
-    session_update: str
+class Head(msgspec.Struct, rename="camel", gc=False):
+    """As much of an entry as is read on its way through."""
+
+    kind: str = msgspec.field(name="sessionUpdate")
+    tool_call_id: str | None = None
+    status: str | None = None
 
 
 class _Text(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -48,7 +57,7 @@ class _TextChunk(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omi
     meta: Json | None = msgspec.field(default=None, name="_meta")
 
 
-_decode_kind = msgspec.json.Decoder(_Kind).decode
+_decode_head = msgspec.json.Decoder(Head).decode
 _decode_chunk = msgspec.json.Decoder(_TextChunk).decode
 
 
@@ -57,21 +66,29 @@ def parse(entry: bytes) -> Json:
     return update if isinstance(update, dict) else {}
 
 
-def _kind_of(entry: bytes) -> str:
+def _head_of(entry: bytes) -> Head:
     try:
-        return _decode_kind(entry).session_update
+        return _decode_head(entry)
     except msgspec.DecodeError:
-        return str(parse(entry).get("sessionUpdate"))
+        update = parse(entry)
+        call_id, status = (
+            value if isinstance(value := update.get(name), str) else None for name in ("toolCallId", "status")
+        )
+        return Head(str(update.get("sessionUpdate")), call_id, status)
+
+
+def heads_of(entries: list[bytes]) -> list[Head]:
+    try:
+        return list(map(_decode_head, entries))
+    except msgspec.DecodeError:
+        return list(map(_head_of, entries))
 
 
 def kinds_of(entries: list[bytes]) -> list[str]:
-    try:
-        return [update.session_update for update in map(_decode_kind, entries)]
-    except msgspec.DecodeError:
-        return list(map(_kind_of, entries))
+    return [head.kind for head in heads_of(entries)]
 
 
-def update_entry(kind: str, **fields: object) -> bytes:
+def update_entry(kind: str, /, **fields: object) -> bytes:
     return encode({"sessionUpdate": kind, **fields})
 
 
@@ -83,10 +100,23 @@ def prompt_entries(blocks: list[Json], message_id: str) -> list[bytes]:
     return [update_entry("user_message_chunk", content=block, messageId=message_id) for block in blocks]
 
 
-def notice_entry(reason: str, text: str) -> bytes:
-    """gatewayd's own words, as a message chunk, since every editor shows those."""
-    content, meta = text_block(f"\n\n{NOTICE_PREFIX}{text}\n\n"), {"gatewayd": {"notice": reason}}
-    return update_entry("agent_message_chunk", content=content, messageId=f"gatewayd-{uuid.uuid4()}", _meta=meta)
+def notice_entries(reason: str, text: str, quoted: Iterable[Json] = ()) -> list[bytes]:
+    """gatewayd's own words, as message chunks, since every editor shows those. `quoted` are blocks that follow."""
+    fields = {"messageId": f"gatewayd-{uuid.uuid4()}", "_meta": {"gatewayd": {"notice": reason}}}
+    blocks = [text_block(f"\n\n{NOTICE_PREFIX}{text}\n\n"), *quoted]
+    return [update_entry("agent_message_chunk", content=block, **fields) for block in blocks]
+
+
+def approval_entry(approval_id: str, request: Json) -> bytes:
+    asked = {"toolCall": request["toolCall"], "options": request["options"]}
+    return update_entry(APPROVAL_ASKED, approvalId=approval_id, outcome="waiting", at=now_ms(), **asked)
+
+
+def answer_entry(approval_id: str, request: Json, option: Json | None, by: str) -> bytes:
+    """With no `option`, the request was cancelled."""
+    answer = {"outcome": "selected" if option else "cancelled", "option": option, "by": by, "at": now_ms()}
+    call = {"toolCallId": dig(request, "toolCall", "toolCallId")}
+    return update_entry(APPROVAL_ANSWERED, approvalId=approval_id, toolCall=call, **answer)
 
 
 def join_text(entries: list[bytes]) -> list[tuple[int, bytes]]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from gatewayd.control.transcript.entries import notice_entry
+from gatewayd.control.transcript.entries import notice_entries
 from gatewayd.rpc.peer import Peer
 from gatewayd.store.journal import Batch, Journal, Role
 from gatewayd.tasks import Tasks, now_ms
@@ -23,24 +23,43 @@ class Feed:
     def append(
         self, role: Role, entries: list[bytes], *, mixed: bool = False, origin: "Follower | None" = None
     ) -> None:
-        self.publish(self.write(role, entries, mixed=mixed), origin)
+        batch = Batch(self.head + len(entries), role, mixed, now_ms(), entries)
+        self.journal.append(self.row_id, batch)
+        self.publish(batch, origin)
 
     def notice(self, reason: str, text: str) -> None:
-        self.append("system", [notice_entry(reason, text)])
-
-    def write(self, role: Role, entries: list[bytes], *, mixed: bool = False, after: Batch | None = None) -> Batch:
-        """The first half of `append`, for use in a transaction. `after` is that transaction's previous batch."""
-        batch = Batch((after.last_seq if after else self.head) + len(entries), role, mixed, now_ms(), entries)
-        self.journal.append(self.row_id, batch)
-        return batch
+        self.append("system", notice_entries(reason, text))
 
     def publish(self, batch: Batch, origin: "Follower | None" = None) -> None:
-        """The second half, once the batch is committed. `origin` already knows what is in it."""
+        """Once the batch is committed. `origin` already knows what is in it."""
         self.head, self.last_entry_at = batch.last_seq, batch.at
         if origin:
             origin.known.append(batch.last_seq)
         for follower in self.followers:
             follower.offer(batch)
+
+
+class Draft:
+    """Entries that are part of a larger transaction: `write` them inside it, and `publish` them after it."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._batches: list[tuple[Batch, Follower | None]] = []
+
+    def add(self, role: Role, entries: list[bytes], *, mixed: bool = False, origin: "Follower | None" = None) -> int:
+        """Return the last seq so far."""
+        last_seq = (self._batches[-1][0].last_seq if self._batches else self._feed.head) + len(entries)
+        if entries:
+            self._batches.append((Batch(last_seq, role, mixed, now_ms(), entries), origin))
+        return last_seq
+
+    def write(self) -> None:
+        for batch, _ in self._batches:
+            self._feed.journal.append(self._feed.row_id, batch)
+
+    def publish(self) -> None:
+        for batch, origin in self._batches:
+            self._feed.publish(batch, origin)
 
 
 class Follower:

@@ -1,0 +1,81 @@
+"""The tool calls that a journal has left open, so that none reads as running once nothing can finish it."""
+
+from itertools import chain
+
+from gatewayd.control.transcript.entries import TOOL_KINDS, Head, answer_entry, heads_of, parse, update_entry
+from gatewayd.control.transcript.feed import Feed
+from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED
+from gatewayd.shapes import Json
+
+FINISHED = ("completed", "failed")
+
+
+class LooseEnds:
+    """While any may be open the store has a mark of where they begin, from which `recover` reads after a crash."""
+
+    __slots__ = ("_feed", "_marked", "_opened_at")
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._opened_at: dict[str, int] = {}  # toolCallId -> seq
+        self._marked = False
+
+    def note(self, heads: list[Head]) -> None:
+        """Before their entries are appended."""
+        self._note(heads, self._feed.head + 1)
+        if self._opened_at:
+            self.mark()
+
+    def append_own(self, entry: bytes) -> None:
+        """A tool call of gatewayd's, or an update of one."""
+        self.note(heads_of([entry]))
+        self._feed.append("system", [entry])
+
+    def mark(self) -> None:
+        if not self._marked:
+            self._feed.journal.mark_loose_ends(self._feed.row_id, self._feed.head + 1)
+            self._marked = True
+
+    def calls_after(self, seq: int) -> list[str]:
+        return [call_id for call_id, opened_at in self._opened_at.items() if opened_at > seq]
+
+    def fail_calls(self, after: int = 0) -> None:
+        if calls := self.calls_after(after):
+            self._feed.append(
+                "system", [update_entry("tool_call_update", toolCallId=each, status="failed") for each in calls]
+            )
+            for call_id in calls:
+                del self._opened_at[call_id]
+
+    def unmark_if_none(self) -> None:
+        """The caller knows that no approval is open."""
+        if self._marked and not self._opened_at:
+            self._feed.journal.unmark_loose_ends(self._feed.row_id)
+            self._marked = False
+
+    def recover(self, from_seq: int) -> None:
+        """The agent went with the last daemon: close all that it left open."""
+        feed, self._marked = self._feed, True
+        asked: dict[str, Json] = {}
+        for batch in chain.from_iterable(feed.journal.forward(feed.row_id, from_seq - 1, feed.head)):
+            self._note(heads_of(batch.entries), batch.first_seq)
+            for update in map(parse, batch.entries if batch.role == "system" else ()):
+                if update["sessionUpdate"] == APPROVAL_ASKED:
+                    asked[update["approvalId"]] = update
+                elif update["sessionUpdate"] == APPROVAL_ANSWERED:
+                    asked.pop(update["approvalId"], None)
+        if asked:
+            feed.append("system", [answer_entry(*each, None, "gatewayd") for each in asked.items()], mixed=True)
+        self.fail_calls()
+        self.unmark_if_none()
+
+    def _note(self, heads: list[Head], first_seq: int) -> None:
+        for seq, head in enumerate(heads, first_seq):
+            if head.tool_call_id is None or head.kind not in TOOL_KINDS:
+                continue
+            if head.status in FINISHED:
+                self._opened_at.pop(head.tool_call_id, None)
+            elif head.kind == "tool_call":
+                self._opened_at[head.tool_call_id] = seq
+            elif head.status is not None:
+                self._opened_at.setdefault(head.tool_call_id, seq)
