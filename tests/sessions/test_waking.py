@@ -225,3 +225,47 @@ async def test_updates_after_the_turn_are_stored_forwarded_and_keep_the_agent_aw
     await editor.prompt(session, "!threading.Thread(target=count, args=(80, 0.02)).start()")
     await until(lambda: editor.text() == counted(80))
     assert "".join(text for _, text in (await editor.history("main"))[1:]) == counted(80)
+
+
+async def test_a_value_that_is_on_is_not_set(daemon):
+    remembers_and_refuses = """
+if (HOME / 'woke').exists():
+    MODES['currentModeId'], CONFIG[0]['currentValue'] = 'plan', 'large'
+    del HANDLERS['session/set_mode'], HANDLERS['session/set_config_option']
+(HOME / 'woke').touch()
+"""
+    await daemon.start(remembers_and_refuses)
+    client = await daemon.connect()
+    key = await client.create(mode="oneshot", runtimeOptions={"modeId": "plan", "config": {"model": "large"}})
+    assert [await client.turn(key, OPTIONS_IN_FORCE) for _ in range(2)] == ["plan large"] * 2
+    assert [len(daemon.agent_received(f"session/set_{what}")) for what in ("mode", "config_option")] == [1, 1]
+
+
+async def test_the_recap_is_the_conversation_whatever_else_the_last_turn_holds(daemon):
+    await daemon.start(CANNOT_RESTORE)
+    editor, session = await open_session(daemon)
+    await editor.prompt(session, "the code word is plum")
+    screenshot = """!image = {'type': 'image', 'mimeType': 'image/png', 'data': 'A' * 400_000}
+output = [{'type': 'content', 'content': block} for block in (image, {'type': 'text', 'text': 'noise ' * 50_000})]
+update('tool_call', toolCallId='a', title='Look', status='completed', content=output)
+update('agent_message_chunk', content=image); say('Done.')"""
+    await editor.prompt(session, screenshot)
+    await editor.call("sessions.close", key="main")
+
+    await editor.prompt(session, "which word?")
+    recap, _ = last_prompt_blocks(daemon)
+    assert "<transcript>\nuser: the code word is plum\n\nassistant: echo: the code word is plum" in recap
+    assert recap.endswith("tool: Look (completed)\n\nassistant: [image image/png]Done.\n</transcript>")
+
+
+async def test_the_recap_waits_for_a_prompt_that_is_not_a_slash_command(daemon):
+    await daemon.start(CANNOT_RESTORE)
+    editor, session = await open_session(daemon)
+    await editor.prompt(session, "the code word is plum")
+    await editor.call("sessions.close", key="main")
+
+    await editor.prompt(session, "/memory show")
+    assert last_prompt_blocks(daemon) == ["/memory show"]
+    await editor.prompt(session, "/etc/hosts is wrong")
+    recap, _ = last_prompt_blocks(daemon)
+    assert "plum" in recap

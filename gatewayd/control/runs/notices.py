@@ -42,7 +42,9 @@ def turn_end(run: Run) -> list[bytes]:
 
 def not_sent_notice(run: Run, prompt: list[Json]) -> list[bytes]:
     """As gatewayd's words and not the user's, so that nothing takes it for a turn, and no recap passes it on."""
-    return notice_entries("not_sent", f"This prompt was {run.record.state} in the queue, and not sent:", prompt)
+    texts = [block["text"] for block in prompt if block["type"] == "text"]
+    words = "\n".join([f"This prompt was {run.record.state} in the queue, and not sent:", *texts])
+    return notice_entries("not_sent", words, [block for block in prompt if block["type"] != "text"])
 
 
 def still_owed_notice(why: str) -> list[bytes]:

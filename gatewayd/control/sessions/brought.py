@@ -50,10 +50,10 @@ class BroughtBySession:
 
     async def for_waking(self, session: Session) -> Brought:
         """After a restart it may have nothing yet: its editor is about to reconnect, or an ancestor's has."""
-        while session.key not in self._by_key:
-            if giver := next((each for each in self._sessions.ancestors(session) if each.key in self._by_key), None):
+        while self.of(session).env is None:
+            if giver := next((each for each in self._sessions.ancestors(session) if self.of(each).env), None):
                 self.inherit(session, giver)
-            elif time.monotonic() < self._editors_due:
+            elif session.key not in self._by_key and time.monotonic() < self._editors_due:
                 await asyncio.sleep(0.05)
             else:
                 break

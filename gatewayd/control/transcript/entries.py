@@ -101,7 +101,7 @@ def prompt_entries(blocks: list[Json], message_id: str) -> list[bytes]:
 
 
 def notice_entries(reason: str, text: str, quoted: Iterable[Json] = ()) -> list[bytes]:
-    """gatewayd's own words, as message chunks, since every editor shows those. `quoted` are blocks that follow."""
+    """gatewayd's own words, as message chunks, since every editor shows those. `quoted` blocks, not text, follow."""
     fields = {"messageId": f"gatewayd-{uuid.uuid4()}", "_meta": {"gatewayd": {"notice": reason}}}
     blocks = [text_block(f"\n\n{NOTICE_PREFIX}{text}\n\n"), *quoted]
     return [update_entry("agent_message_chunk", content=block, **fields) for block in blocks]
