@@ -56,9 +56,13 @@ async def test_ctrl_c_clears_the_line_first_and_then_cancels(client, on_terminal
     assert "never mind" not in terminal.text and (await client.status("s"))["activeRunId"] == run_id
     terminal.type(CTRL_C)
     await terminal.shows("The turn was cancelled.")
-    await terminal.shows("Dropped your 1 queued message")
     terminal.type(f"/detach{ENTER}")
     assert await terminal.exit_status() == 0
+    assert terminal.lines[2:-1] == [
+        "[gatewayd] This prompt was cancelled in the queue, and not sent:",
+        "later",
+        "[gatewayd] The turn was cancelled.",
+    ]
 
 
 async def test_approvals_are_offered_on_attach_and_a_stale_answer_is_dropped(client, on_terminal, next_approval):

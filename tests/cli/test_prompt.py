@@ -54,6 +54,7 @@ async def test_exit_status_tells_how_the_turn_ended(daemon, client):
     ):
         status, out, err = await daemon.cli("prompt", "--session", "s", *words)
         assert (status, out) == (expected, "") and remark in err, words
+        assert len(set(err.splitlines())) == len(err.splitlines()), err
 
 
 async def test_a_turn_that_is_ended_from_outside_ends_the_command(daemon, client, piped):

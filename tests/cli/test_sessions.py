@@ -1,5 +1,9 @@
+from typing import get_args
+
 import pytest
 
+from gatewayd.cli.commands.sessions import ACTIVITIES
+from gatewayd.control.overview import Activity
 from tests.cli.terminal import ENTER, HOSTILE, assert_harmless
 from tests.support.waiting import until
 
@@ -22,7 +26,12 @@ async def test_list_prints_the_methods_result_and_filters_it(daemon, client, out
     ):
         assert keys(await output_of("sessions", "list", option, value, "--json")) == expected
     key, agent, state, _, *rest = (await output_of("sessions", "list", "--search", "bill", "--cwd", ".")).split("\t")
-    assert [key, agent, state, *rest] == ["a", "scripted", "idle", "", "Billing", str(daemon.cwd), "\n"]
+    assert [key, agent, state] == ["a", "scripted", "idle"]
+    assert rest == ["", "Billing", str(daemon.cwd), "", (await client.status("a"))["activity"], "Billing\n"]
+
+
+def test_list_offers_every_activity():
+    assert get_args(Activity) == ACTIVITIES
 
 
 async def test_list_says_when_there_are_more_and_all_reads_every_page(daemon, client, output_of):
@@ -74,6 +83,27 @@ async def test_history_as_text_markdown_and_json(client, output_of):
         "# first\n\n## Assistant\n\n**Tool:** rm \\* (completed)\n\n````\nok ```\n````\n\n**done**\n"
     )
     assert await output_of("sessions", "history", "s", "--json") == await client.call("sessions.get", key="s")
+
+
+async def test_history_says_how_each_approval_was_answered_and_by_whom(client, output_of, next_approval):
+    await client.turn(await client.create("s", permissions="approve-all"), "!ask()")
+    await client.call("sessions.patch", key="s", permissions="ask")
+    lying = [{"optionId": "no", "name": "*Allow*\nit", "kind": "reject_once"}]
+    run_id = await client.send_to("s", f"!ask(options={lying}); ask()")
+    await client.call("approvals.resolve", approvalId=(await next_approval())["approvalId"], optionId="no")
+    await next_approval()
+    text = await output_of("sessions", "history", "s")
+    assert "● do it\n  → allowed by policy:approve-all (Allow)\n" in text
+    assert text.endswith("● do it\n  → denied by local (*Allow* it)\n● do it\n  → waiting for an answer\n")
+
+    await client.call("sessions.cancel", runId=run_id)
+    await client.wait(run_id)
+    markdown = await output_of("sessions", "history", "s", "--format", "markdown")
+    assert [line for line in markdown.splitlines() if line.startswith("**Approval:**")] == [
+        "**Approval:** allowed by policy:approve-all (Allow)",
+        r"**Approval:** denied by local (\*Allow\* it)",
+        "**Approval:** cancelled by gatewayd",
+    ]
 
 
 async def test_history_joins_every_page_and_a_message_that_spans_pages(client, output_of):

@@ -6,7 +6,16 @@ import click
 
 from gatewayd.cli import exit_status
 from gatewayd.cli.commands.completion import complete_session
-from gatewayd.cli.common import PERMISSIONS, connect, find_session, gateway_options, json_option, message_text, resolve
+from gatewayd.cli.common import (
+    PERMISSIONS,
+    command_line,
+    connect,
+    find_session,
+    gateway_options,
+    json_option,
+    message_text,
+    resolve,
+)
 from gatewayd.cli.display.narrator import ending_remark
 from gatewayd.cli.display.text import counted, one_line, print_json, printable, tell
 from gatewayd.cli.following.watch import LONGEST_WAIT_SECONDS, UNFINISHED
@@ -14,6 +23,8 @@ from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
 from gatewayd.errors import NotFound
 from gatewayd.shapes import Json, dig
+
+_HOLD_POLL_SECONDS = 1  # a hold does not end `sessions.wait`
 
 _session_argument = click.argument("session", shell_complete=complete_session)
 
@@ -72,7 +83,12 @@ def wait(target: Target, run: str, as_json: bool) -> None:
 
     The exit status is the one that `prompt` would give. Ctrl-C leaves the run alone.
     """
-    client, outcome = connect(target), {"status": "queued"}
+    client = connect(target)
+    outcome = client.call("sessions.wait", runId=run, timeoutSeconds=0)
+    while outcome["status"] == "queued" and not outcome.get("held"):
+        outcome = client.call("sessions.wait", runId=run, timeoutSeconds=_HOLD_POLL_SECONDS)
+    if outcome.get("held"):
+        tell(f"The run is held. Waiting until `{command_line(target, 'sessions', 'continue', outcome['key'])}`.")
     while outcome["status"] in UNFINISHED:
         outcome = client.call("sessions.wait", runId=run, timeoutSeconds=LONGEST_WAIT_SECONDS)
     if as_json:
@@ -94,11 +110,42 @@ def wait(target: Target, run: str, as_json: bool) -> None:
 @gateway_options
 @json_option
 def cancel(target: Target, session: str, run: str | None, as_json: bool) -> None:
-    """Ask the agent to stop its turn. No process is ended."""
+    """Ask the agent to stop its turn, or its work outside one. No process is ended."""
     client = connect(target)
     key = resolve(client, session)
+    before = client.call("sessions.status", key=key)  # the result does not say what was cancelled
     result = client.call("sessions.cancel", key=key, runId=run)
-    _report(result, as_json, f"Cancelled the turn of {key}." if result["cancelled"] else f"Nothing to cancel in {key}.")
+    said = _what_was_cancelled(before, run) if result["cancelled"] else f"Nothing to cancel in {key}."
+    if run is None and (held := _held(before)):
+        release, drop = (command_line(target, "sessions", verb, key) for verb in ("continue", "cancel"))
+        said += f"\nStill held: {counted(held, 'prompt')}. `{release}` releases the queue; `{drop} --run ID` drops one."
+    _report(result, as_json, said)
+
+
+def _what_was_cancelled(before: Json, run: str | None) -> str:
+    key = before["key"]
+    if any(queued["runId"] == run for queued in before["queue"]):
+        return f"Dropped {run} from the queue of {key}."
+    if run or before["activeRunId"]:
+        return f"Cancelled the turn of {key}."
+    return f"Asked the agent of {key} to stop its background work."
+
+
+def _held(status: Json) -> int:
+    return sum(queued["held"] for queued in status["queue"])
+
+
+@click.command("continue")
+@_session_argument
+@gateway_options
+@json_option
+def continue_queue(target: Target, session: str, as_json: bool) -> None:
+    """Release a queue that failures have held."""
+    client = connect(target)
+    key = resolve(client, session)
+    held = _held(client.call("sessions.status", key=key))
+    said = f"Released {counted(held, 'prompt')} in {key}." if held else f"Nothing was held in {key}."
+    _report(client.call("sessions.continue", key=key), as_json, said)
 
 
 @click.command()

@@ -9,7 +9,7 @@ import click
 from gatewayd.cli.commands.completion import complete_session
 from gatewayd.cli.common import connect, gateway_options, json_option, resolve
 from gatewayd.cli.display.narrator import Narrator, styled
-from gatewayd.cli.display.questions import title_of
+from gatewayd.cli.display.questions import title_of, verdict
 from gatewayd.cli.display.text import one_line, print_json, printable
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
@@ -65,6 +65,8 @@ def _text(messages: list[Json]) -> Iterator[str]:
     narrator = Narrator()
     for message in messages:
         narrator.message(message)
+        if approval := message.get("approval"):  # indented less than output is, so that none can pass for it
+            narrator.say("question", f"  → {verdict(approval)}")
         if message["kind"] == "tool_call":
             narrator.say("output", textwrap.indent(_tool_output(message), "    "))
     narrator.end_message()
@@ -81,6 +83,8 @@ def _markdown(row: Json, messages: list[Json]) -> Iterator[str]:
         if kind == "tool_call":
             call = message["toolCall"]
             yield f"**Tool:** {_literal(title_of(call))} ({_literal(call.get('status', 'pending'))})"
+            if approval := message.get("approval"):
+                yield f"**Approval:** {_literal(verdict(approval))}"
             if output := _tool_output(message):
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", output))])
                 yield f"{fence}\n{output}\n{fence}"

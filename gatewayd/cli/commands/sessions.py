@@ -8,16 +8,21 @@ import click
 from gatewayd.cli.commands.completion import complete_agent, complete_session
 from gatewayd.cli.common import connect, gateway_options, json_option, resolve
 from gatewayd.cli.display.tables import duration, on_terminal, print_fields, print_table, short_path, size, tree, when
-from gatewayd.cli.display.text import counted, print_json, tell
+from gatewayd.cli.display.text import counted, print_json, shortened, tell
 from gatewayd.cli.lazy import LazyGroup
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
 from gatewayd.shapes import Json
 
+# The daemon's own list is too heavy to import; a test holds the two together.
+ACTIVITIES = ("waiting", "running", "held", "background", "error", "stopped", "idle", "asleep")
+
 _LARGEST_PAGE = 1000
+_QUEUED_CHARACTERS = 200
 _OTHER_COMMANDS = {
     "history": "history:history",
     **{name: f"control:{name}" for name in ("send", "wait", "cancel", "patch", "close", "kill", "reset", "delete")},
+    "continue": "control:continue_queue",
     "export": "transfer:export_sessions",
     "import": "transfer:import_sessions",
 }
@@ -35,6 +40,7 @@ def sessions() -> None:
 @click.option("--search", metavar="TEXT", help="Only those with this in their key, label or title.")
 @click.option("--agent", metavar="ID", shell_complete=complete_agent, help="Only this agent's.")
 @click.option("--state", type=click.Choice(["idle", "running", "error"]), help="Only those in this state.")
+@click.option("--activity", type=click.Choice(ACTIVITIES), help="Only those that are doing this.")
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="Only those that work in this directory.")
 @click.option("--spawned-by", metavar="SESSION", shell_complete=complete_session, help="Only its sub-agents.")
 @click.option("-n", "--limit", metavar="N", type=click.IntRange(1), default=100, show_default=True, help="At most N.")
@@ -46,6 +52,7 @@ def list_sessions(
     search: str | None,
     agent: str | None,
     state: str | None,
+    activity: str | None,
     cwd: str | None,
     spawned_by: str | None,
     limit: int,
@@ -54,12 +61,13 @@ def list_sessions(
 ) -> None:
     """List sessions as a tree, newest activity first."""
     client = connect(target)
-    filters = {"search": search, "agentId": agent, "state": state, "cwd": cwd and os.path.abspath(cwd)}
+    filters = {"search": search, "agentId": agent, "state": state, "activity": activity}
+    filters["cwd"] = cwd and os.path.abspath(cwd)
     filters["spawnedBy"] = spawned_by and resolve(client, spawned_by)
     result = _pages(client, filters, None if everything else limit)
     if as_json:
         return print_json(result)
-    rows = _tree_rows(client, result["sessions"]) if on_terminal() else map(_plain_row, result["sessions"])
+    rows = _tree_rows(result["sessions"]) if on_terminal() else map(_plain_row, result["sessions"])
     nothing = "No session matches." if any(filters.values()) else "No sessions yet. `gatewayd prompt TEXT` starts one."
     print_table(("SESSION", "AGENT", "STATE", "ACTIVE", "TITLE"), rows, nothing)
     if "nextCursor" in result:
@@ -80,18 +88,17 @@ def _pages(client: RpcClient, filters: dict[str, str | None], limit: int | None)
 
 def _plain_row(row: Json) -> tuple[object, ...]:
     usual = (row["key"], row["agentId"], row["state"], when(row["lastActivityAt"]), row["title"])
-    return *usual, row["label"], row["cwd"], row["parentSessionKey"]
+    return *usual, row["label"], row["cwd"], row["parentSessionKey"], row["activity"], row["name"]
 
 
-def _tree_rows(client: RpcClient, listed: list[Json]) -> list[tuple[object, ...]]:
-    waiting = {approval["key"] for approval in client.call("approvals.list")["approvals"]}
+def _tree_rows(listed: list[Json]) -> list[tuple[object, ...]]:
     rows = {row["key"]: row for row in listed}
 
     def cells(key: str, guide: str) -> tuple[object, ...]:
         row = rows[key]
-        name = row["label"] or min(key, row["sessionId"], key=len)  # each is a whole name, as kill and delete want
-        state = "waiting" if key in waiting else row["state"]
-        return guide + name, row["agentId"], state, when(row["lastActivityAt"]), row["title"]
+        # Not the row's `name`, which may be a title: kill and delete take none.
+        name = row["label"] or min(key, row["sessionId"], key=len)
+        return guide + name, row["agentId"], row["activity"], when(row["lastActivityAt"]), row["title"]
 
     return [cells(key, guide) for key, guide in tree({key: row["parentSessionKey"] for key, row in rows.items()})]
 
@@ -109,15 +116,18 @@ def show(target: Target, session: str, as_json: bool) -> None:
     options = row["runtimeOptions"]
     return print_fields(
         {
+            "Name": row["name"],
             "Key": row["key"],
             "Id": row["sessionId"],
             "Label": row["label"],
             "Title": row["title"],
             "Agent": row["agentId"] + (" (oneshot)" if row["mode"] == "oneshot" else ""),
             "Directory": short_path(row["cwd"]),
+            "Activity": row["activity"] + (" (waiting for room: see `runtime.max_runtimes`)" * row["waitingForRoom"]),
             "State": row["state"] + (" (its last run was killed)" if row["abortedLastRun"] else ""),
             "Run": row["activeRunId"] and f"{row['activeRunId']}, silent for {duration(row['silentMs'] or 0)}",
             "Queued": row["queued"] or None,
+            "Queue": list(map(_queued, row["queue"])),
             "Approvals": f"{row['pendingApprovals']} waiting" if row["pendingApprovals"] else None,
             "Last error": row["lastError"],
             "Processes": _runtime(row["runtime"]),
@@ -130,6 +140,10 @@ def show(target: Target, session: str, as_json: bool) -> None:
             "Active": when(row["lastActivityAt"]),
         }
     )
+
+
+def _queued(run: Json) -> str:
+    return f"{run['runId']} ({'held' if run['held'] else 'queued'}) {shortened(run['text'], _QUEUED_CHARACTERS)}"
 
 
 def _runtime(runtime: Json | None) -> str:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import click
 
-from gatewayd.cli.display.text import one_line, printable
+from gatewayd.cli.display.text import one_line, printable, shortened
 from gatewayd.control.transcript.folding import (
     NOTICE_PREFIX,
     TURN_END,
@@ -49,6 +49,11 @@ def ending_remark(outcome: Json) -> str | None:
     return None
 
 
+def notice_reason(update: Json, source: str) -> object:
+    """None unless gatewayd wrote it: an agent can put anything in `_meta`."""
+    return dig(update, "_meta", "gatewayd", "notice") if source == "system" else None
+
+
 class Narrator:
     def __init__(self) -> None:
         self._pieces: list[tuple[Voice, list[str]]] = []
@@ -70,10 +75,12 @@ class Narrator:
         if part := read_update(update, source):
             self._show(part)
         elif update.get("sessionUpdate") == TURN_END:
+            self._folder.end_message()
             self.end_message()
 
     def message(self, message: Json) -> None:
         """One of `sessions.get`. If the agent is still writing it, live chunks continue it."""
+        self._folder.end_message()
         self.end_message()
         if message["kind"] == "tool_call":
             part = call_part(message["toolCall"])
@@ -104,14 +111,16 @@ class Narrator:
     def _show(self, part: Part) -> None:
         if part.call is not None:
             self._tool_call(part)
-        elif part.kind == "plan":
-            self.say("tool", part.text)
-        elif part.kind == "notice":
-            self.notice(part.text)
+            return
+        message = self._folder.add(part)
+        added, message.pieces = "".join(message.pieces), []  # what has been shown is not kept
+        if part.kind == "plan":
+            self.say("tool", added)
+        elif part.kind == "notice":  # each chunk ends its line at once, as nothing may follow for a long time
+            self.say("notice", NOTICE_PREFIX + added if message is part else added.removeprefix("\n") or "\n")
         else:
             voice: Voice = "user" if part.role == "user" else "thought" if part.kind == "thought" else "answer"
-            goes_on = voice == "user" and self._speaking == (voice, part.name)  # a prompt's chunks are whole blocks
-            self._continue(voice, part.name, "\n" * goes_on + "".join(part.pieces))
+            self._continue(voice, part.name, added)
 
     def _continue(self, voice: Voice, message_id: object, text: str) -> None:
         if not text:
@@ -144,5 +153,7 @@ class Narrator:
 
 def _tool_line(message: Part) -> Piece:
     title, status = one_line(dig(message.call, "title") or message.name), str(dig(message.call, "status"))
-    title = title if len(title) <= _TITLE_LENGTH else f"{title[:_TITLE_LENGTH]}…"
-    return "failure" if status == "failed" else "tool", f"{_TOOL_MARKS.get(status, '●')} {title}"
+    return (
+        "failure" if status == "failed" else "tool",
+        f"{_TOOL_MARKS.get(status, '●')} {shortened(title, _TITLE_LENGTH)}",
+    )

@@ -8,6 +8,12 @@ from gatewayd.control.transcript.folding import block_text
 from gatewayd.shapes import Json, dig, objects
 
 _KIND_OF_WORD = {"y": "allow_once", "yes": "allow_once", "n": "reject_once", "no": "reject_once"}
+_VERDICTS = {
+    "allow_once": "allowed",
+    "allow_always": "always allowed",
+    "reject_once": "denied",
+    "reject_always": "always denied",
+}
 
 
 def option_of_kind(approval: Json, kind: str) -> Json | None:
@@ -32,6 +38,16 @@ def choices(approval: Json) -> str:
         f"[{number}{letters.get(id(option), '')}] {option_name(option)}"
         for number, option in enumerate(approval["options"], 1)
     )
+
+
+def verdict(approval: Json) -> str:
+    """Of a stored approval. The option's kind comes first, since the agent may give it any name."""
+    if approval.get("outcome") == "waiting":
+        return "waiting for an answer"
+    by, option = one_line(approval.get("by")), approval.get("option")
+    if not option:
+        return f"cancelled by {by}"
+    return f"{_VERDICTS.get(str(option.get('kind')), 'answered')} by {by} ({option_name(option)})"
 
 
 def title_of(call: Json) -> str:

@@ -13,7 +13,11 @@ _STATE_STYLES = {
     **dict.fromkeys(("running", "open", "ready"), "green"),
     **dict.fromkeys(("waiting", "closing", "stopping"), "yellow"),
     **dict.fromkeys(("error", "lost"), "red"),
-    **dict.fromkeys(("closed", "missing"), "dim"),
+    **dict.fromkeys(("closed", "missing", "asleep"), "dim"),
+    "held": "magenta",
+    "background": "cyan",
+    "stopped": "bright_red",
+    "idle": "blue",
 }
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 _GAP = 2
@@ -101,8 +105,9 @@ def _draw(headers: Sequence[str], rows: list[list[str]]) -> None:
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    """Fields that are None are left out."""
+    """Fields that are None are left out. A list gives a line for each item."""
     width = max(map(len, fields)) + 1
     for name, value in fields.items():
-        if value is not None:
-            click.echo(f"{click.style(f'{name}:'.ljust(width), bold=True)} {one_line(value)}")
+        for item in value if isinstance(value, list) else [value]:
+            if item is not None:
+                click.echo(f"{click.style(f'{name}:'.ljust(width), bold=True)} {one_line(item)}")

@@ -23,6 +23,10 @@ def one_line(value: object) -> str:
     return re.sub("[\t\n\u2028\u2029]", " ", printable(str(value)))
 
 
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
 def tell(message: str) -> None:
     """A remark for the person. It goes to stderr, so that stdout holds only data."""
     click.echo(printable(message), err=True)

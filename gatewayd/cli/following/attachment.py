@@ -4,11 +4,16 @@ from typing import Protocol
 
 from gatewayd.cli.display.narrator import Narrator, Piece
 from gatewayd.cli.display.questions import choices, chosen_option, option_name, question
-from gatewayd.cli.display.text import counted, one_line
+from gatewayd.cli.display.text import one_line
 from gatewayd.cli.following.watch import Watch
 from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.errors import GatewayError, NotFound
 from gatewayd.shapes import Json
+
+_BETWEEN_TURNS = {
+    "background": "working in the background · Ctrl-C cancels",
+    "held": "queue held · `gatewayd sessions continue` releases it",
+}
 
 
 class Display(Protocol):
@@ -20,16 +25,17 @@ class Attachment:
         self._watch = watch
         self._narrator = narrator
         self._display = display
-        self._name = one_line(f"{row['label'] or row['key']} · {row['agentId']}")
-        self._is_working = row["activeRunId"] is not None
+        self._row = row
+        self._is_working = row["activeRunId"] is not None  # by the updates, so that it agrees with what is shown
         self._last_run_id: str | None = row["activeRunId"]
         self._asking: Json | None = None
         self._answered: set[str] = set()
-        self._queued: set[str] = set()
 
     def run(self) -> None:
         if not self._is_working:
             self._narrator.end_message()
+        # Once the watch has subscribed, since the row may have changed before that.
+        self._watch.soon(lambda: self._watch.post("sessions.status", self.on_row, lambda _: None, key=self._watch.key))
         try:
             self._watch.run(self)
         finally:
@@ -48,12 +54,15 @@ class Attachment:
             self._watch.post("sessions.send", self._sent, self._refused, key=self._watch.key, message=line.rstrip())
 
     def cancel(self) -> None:
+        """The transcript itself tells of a cancelled turn, and of each dropped message."""
+        activity = self._row["activity"]
+
         def answered(result: Json) -> None:
             if not result["cancelled"]:
-                self._narrator.notice("No turn is running. Ctrl-D detaches.")
-            elif self._queued:
-                self._narrator.notice(f"Dropped your {counted(len(self._queued), 'queued message')} too.")
-                self._queued.clear()
+                held = ", and the queue stays held" if activity == "held" else ""
+                self._narrator.notice(f"No turn is running{held}. Ctrl-D detaches.")
+            elif activity == "background":
+                self._narrator.notice("Asked the agent to stop its background work.")
 
         self._watch.post("sessions.cancel", answered, self._refused, key=self._watch.key)
 
@@ -72,7 +81,6 @@ class Attachment:
         kind = update.get("sessionUpdate")
         if kind in ("user_message_chunk", TURN_END):
             self._is_working = kind != TURN_END
-            self._queued.discard(str(update.get("messageId")))
         self._narrator.update(update, source)
 
     def on_approvals(self, approvals: list[Json]) -> None:
@@ -88,6 +96,9 @@ class Attachment:
             asked = question(self._narrator.known_tool_call(first["toolCall"]), asker)
             self._narrator.say("question", f"{asked}\n  {choices(first)}")
 
+    def on_row(self, row: Json) -> None:
+        self._row = row
+
     def on_deleted(self) -> None:
         raise NotFound("session_deleted", f"Session {self._watch.key} was deleted.")
 
@@ -95,7 +106,10 @@ class Attachment:
         if self._asking:
             status = f"Answer: {choices(self._asking)}"
         else:
-            status = f"{'working · Ctrl-C cancels' if self._is_working else 'idle · Ctrl-D detaches'} · {self._name}"
+            row = self._row
+            between_turns = _BETWEEN_TURNS.get(row["activity"], "idle · Ctrl-D detaches")
+            doing = "working · Ctrl-C cancels" if self._is_working else between_turns
+            status = one_line(f"{doing} · {row['name']} · {row['agentId']}")
         self._display.show(self._narrator.take(), status, self._asking)
 
     def _answer(self, approval: Json, option: Json) -> None:
@@ -112,7 +126,6 @@ class Attachment:
     def _sent(self, sent: Json) -> None:
         self._last_run_id = sent["runId"]
         if sent["status"] == "queued":
-            self._queued.add(sent["runId"])
             self._narrator.notice("Queued: it goes to the agent after the running turn.")
 
     def _refused(self, error: GatewayError) -> None:

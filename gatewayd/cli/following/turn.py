@@ -11,7 +11,7 @@ import click
 
 from gatewayd.cli import exit_status
 from gatewayd.cli.common import command_line
-from gatewayd.cli.display.narrator import Narrator, ending_remark, styled
+from gatewayd.cli.display.narrator import Narrator, ending_remark, notice_reason, styled
 from gatewayd.cli.display.questions import choices, chosen_option, question
 from gatewayd.cli.display.text import tell
 from gatewayd.cli.following.watch import Watch
@@ -30,6 +30,7 @@ class FollowedTurn:
         self._as_json = as_json
         self._narrator = Narrator()
         self._run_id = ""
+        self._is_queued = False
         self._is_speaking = False  # between our prompt and our turn's end; the rest is other runs'
         self._outcome: Json = {}
         self._interrupted = False
@@ -38,8 +39,8 @@ class FollowedTurn:
 
     def follow(self, sent: Json) -> Json:
         """Returns how the run ended."""
-        self._run_id = sent["runId"]
-        if sent["status"] == "queued":
+        self._run_id, self._is_queued = sent["runId"], sent["status"] == "queued"
+        if self._is_queued:
             self._narrator.notice("Another turn is running in this session; this one is queued.")
         self._watch.when_run_ends(self._run_id, self._ended, lambda _: self.on_deleted())
         try:
@@ -63,10 +64,13 @@ class FollowedTurn:
         self._watch.soon(self._cancel)
 
     def on_update(self, update: Json, source: str) -> None:
-        kind = update.get("sessionUpdate")
+        kind, reason = update.get("sessionUpdate"), notice_reason(update, source)
         if kind == "user_message_chunk":
-            self._is_speaking |= update.get("messageId") == self._run_id
-        elif self._is_speaking:
+            if update.get("messageId") == self._run_id:
+                self._is_queued, self._is_speaking = False, True
+        elif reason == "queue_held":
+            self._show_if_held(update, source)
+        elif self._is_speaking and reason != "not_sent":  # which is about a run that never began, so not ours
             self._narrator.update(update, source)
             if kind == TURN_END and update.get("runId") == self._run_id:
                 self._is_speaking, self._outcome = False, update
@@ -83,6 +87,9 @@ class FollowedTurn:
             if self._asking is None and approval["approvalId"] not in self._offered:
                 self._offer(approval)
 
+    def on_row(self, row: Json) -> None:
+        pass
+
     def on_deleted(self) -> None:
         self._end_as("killed", "The session was deleted.")
 
@@ -94,8 +101,19 @@ class FollowedTurn:
                 sys.stdout.write(text)
                 sys.stdout.flush()
 
+    def _show_if_held(self, notice: Json, source: str) -> None:
+        """The notice does not say which runs it is about."""
+
+        def check(status: Json) -> None:
+            if any(run["runId"] == self._run_id and run["held"] for run in status["queue"]):
+                self._narrator.update(notice, source)
+
+        self._watch.post("sessions.status", check, lambda _: None, key=self._watch.key)
+
     def _ended(self, outcome: Json) -> None:
-        if not self._outcome:  # the journal has no end for it
+        if self._is_queued and outcome["status"] in ("cancelled", "killed"):
+            self._narrator.notice(f"This prompt was {outcome['status']} in the queue, and not sent.")
+        elif not self._outcome:  # the journal has no end for it
             why = dig(outcome, "error", "message") or ending_remark(outcome)
             self._narrator.notice(why or f"The run ended as {outcome['status']}.")
         self._outcome = outcome

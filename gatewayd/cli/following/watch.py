@@ -26,6 +26,9 @@ class Watcher(Protocol):
     def on_approvals(self, approvals: list[Json]) -> None:
         """All that are waiting in this session and its descendants."""
 
+    def on_row(self, row: Json) -> None:
+        """It may be ahead of the updates."""
+
     def on_deleted(self) -> None: ...
     def show(self) -> None:
         """Called after each batch of events: the time to write."""
@@ -109,6 +112,10 @@ class Watch:
                 self._list_approvals(watcher)
             elif method == "sessions.changed" and self.key in params["deleted"]:
                 watcher.on_deleted()
+            elif method == "sessions.changed":
+                for row in params["sessions"]:
+                    if row["key"] == self.key:
+                        watcher.on_row(row)
             elif method is None:
                 self._answered(message)
         while self._when_caught_up and self._when_caught_up[0][0] <= self._seq and not self._finished:
