@@ -1,6 +1,6 @@
 from playwright.async_api import expect
 
-from tests.browser.chromium import button
+from tests.browser.chromium import button, row
 
 
 def asking(**call):
@@ -25,6 +25,23 @@ async def test_approve_a_request_of_a_detached_session(daemon, client, open_cons
     await button(page, "Allow").click()
     assert (await client.wait(run_id))["text"] == "allow"
     await expect(page.locator(".approvals")).to_be_hidden()
+
+
+async def test_a_tool_call_is_marked_with_its_answer_live_and_reloaded(client, page):
+    await client.create("s", permissions="approve-all")
+    await row(page, "s").click()
+    await expect(page.get_by_text("No messages yet.")).to_be_visible()
+    await client.turn("s", "!ask(); update('tool_call', toolCallId='unasked')")
+    await client.call("sessions.patch", key="s", permissions="ask")
+    await client.send_to("s", "!ask()")
+    await expect(page.locator(".tool .verdict")).to_have_text(["allowed", "waiting"])
+    await expect(page.locator(".heading .badge")).to_have_text("waiting")
+    await expect(button(page, "Deny")).to_be_enabled()
+    await button(page, "Deny").click()
+    for _ in ("live", "reloaded"):
+        await expect(page.locator(".tool .verdict")).to_have_text(["allowed", "denied"])
+        await expect(page.locator(".tool .verdict").first).to_have_attribute("title", "allowed by policy:approve-all")
+        await page.reload()
 
 
 async def test_deny_an_edit_by_keyboard_with_its_diff_in_view(client, page):

@@ -61,6 +61,25 @@ async def test_cancel_keeps_the_process_and_close_ends_it(client, page):
     await expect(page.get_by_role("treeitem")).to_have_count(0)
 
 
+async def test_a_held_queue_is_continued_by_an_operator(daemon, client, page, open_console):
+    key = await client.create("chosen")
+    await client.send_to(key, "!wait_for_file('go'); raise Fail(-32603, 'one')")
+    await client.send_to(key, "!raise Fail(-32603, 'two')")
+    await client.send_to(key, "kept")
+    viewer = await open_console("viewer")
+    for each in (page, viewer):
+        await row(each, "chosen").click()
+    await expect(page.locator(".heading .badge")).to_have_text("running")
+    await expect(button(page, "Continue")).to_be_hidden()
+    daemon.release("go")
+    await expect(row(page, "chosen")).to_contain_text("held")
+    await expect(viewer.locator(".heading .badge")).to_have_text("held")
+    await expect(button(viewer, "Continue")).to_have_count(0)
+    await button(page, "Continue").click()
+    await expect(page.locator(".answer")).to_have_text("echo: kept")
+    await expect(button(page, "Continue")).to_be_hidden()
+
+
 async def test_kill_ends_a_sub_agent_tree_and_spares_its_sibling(client, page):
     root = await client.create(label="root")
     middle = await spawn(client, root, "middle")

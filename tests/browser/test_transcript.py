@@ -1,6 +1,7 @@
 from playwright.async_api import expect
 
 from tests.browser.chromium import button, row
+from tests.support.waiting import until
 
 EVERY_KIND = """!
 update('agent_thought_chunk', content={'type': 'text', 'text': 'Let me *see*.'})
@@ -67,6 +68,24 @@ async def test_earlier_messages_load_on_request_and_the_reader_keeps_their_place
     await expect(page.get_by_text("line 30", exact=True)).to_be_in_viewport()
     await button(page, "Jump to latest").click()
     await expect(page.get_by_text("echo: more")).to_be_in_viewport()
+
+
+async def test_a_late_update_joins_its_call_once_that_is_loaded(daemon, client, page):
+    script = "!update('tool_call', toolCallId='t', title='Build')\nfor n in range(70): say('line', messageId=str(n))\n"
+    script += "say('last'); wait_for_file('go'); update('tool_call_update', toolCallId='t', status='completed')"
+    await client.send_to(await client.create("talk"), script)
+
+    async def all_said():
+        return ("assistant", "last") in await client.history("talk", limit=1)
+
+    await until(all_said)
+    await row(page, "talk").click()
+    await expect(page.locator(".answer").last).to_have_text("last")
+    daemon.release("go")
+    await expect(page.locator(".tool .title")).to_have_text(["Tool call"])
+    await button(page, "Show earlier messages").click()
+    await expect(page.locator(".tool .title")).to_have_text(["Build"])
+    await expect(page.locator(".tool .status")).to_have_text(["done"])
 
 
 async def test_a_huge_code_block_is_drawn_in_pieces_and_loses_nothing(client, page):

@@ -2,10 +2,10 @@
 
 import { arrange, button, fill, h, refill } from "./dom.js";
 import { report } from "./feedback.js";
+import { withUpdate } from "./folding.js";
 import { asText } from "./format.js";
 import { sessionRoute } from "./routes.js";
 import { commandOf, toolDetails, toolTitle } from "./tool-call.js";
-import { withUpdate } from "./transcript.js";
 
 const STEADY_MS = 700;
 const RECENT_MESSAGES = 50;

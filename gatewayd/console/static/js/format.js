@@ -5,8 +5,8 @@ const UNITS = { d: 86_400_000, h: 3_600_000, m: 60_000 };
 
 /** Agents may put any JSON where ACP wants a string, or a list of objects. */
 export const asText = (value) => (typeof value === "string" ? value : value == null ? "" : JSON.stringify(value));
-export const objects = (value) =>
-  Array.isArray(value) ? value.filter((item) => item && typeof item === "object") : [];
+export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+export const objects = (value) => (Array.isArray(value) ? value.filter(isObject) : []);
 
 export const count = (number, noun, plural = `${noun}s`) =>
   `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
@@ -22,7 +22,6 @@ export function duration(milliseconds) {
 
 export const age = (time) => (Date.now() - time < UNITS.m ? "now" : duration(Date.now() - time));
 export const baseName = (path) => path.split("/").findLast(Boolean) ?? path;
-export const sessionName = (row) => row.label ?? row.title ?? row.key;
 
 export function tokensUsed(usage, { ofSize = false } = {}) {
   if (typeof usage?.used !== "number") return null;

@@ -10,6 +10,12 @@ const STATUS_WORDS = new Map([
   ["in_progress", "running"],
   ["completed", "done"],
 ]);
+const VERDICTS = new Map([
+  ["allow_once", "allowed"],
+  ["allow_always", "allowed"],
+  ["reject_once", "denied"],
+  ["reject_always", "denied"],
+]);
 
 export function messageView(message) {
   if (message.kind === "tool_call") return toolCall(message);
@@ -49,7 +55,7 @@ function thought(message) {
   return { element, update };
 }
 
-function plan({ entries = [], text }) {
+function plan({ entries, text }) {
   const done = entries.filter((entry) => entry.status === "completed").length;
   const step = ({ status, content }) =>
     h(
@@ -68,6 +74,12 @@ function plan({ entries = [], text }) {
   return { element: h("div.plan", {}, heading, body), update() {} };
 }
 
+/** By the option's kind, since the agent may give it any name. */
+function approvalMark({ outcome, option, by }) {
+  const verdict = outcome === "selected" ? (VERDICTS.get(option?.kind) ?? "answered") : asText(outcome);
+  return h("span.badge.verdict", { "data-state": verdict, title: by && `${verdict} by ${asText(by)}` }, verdict);
+}
+
 function toolCall(message) {
   let chosen = false; // once a person has opened or closed it, it stays that way
   const summary = h("summary", { onclick: () => (chosen = true) });
@@ -80,6 +92,7 @@ function toolCall(message) {
       summary,
       h("span.label", {}, asText(call.kind).replaceAll("_", " ") || "tool"),
       h("span.title", {}, toolTitle(call)),
+      message.approval && approvalMark(message.approval),
       h("span.status", { "data-status": status }, STATUS_WORDS.get(status) ?? status),
     );
     if (!chosen) element.open = hasDiff(call) || status === "failed";

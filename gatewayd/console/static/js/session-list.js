@@ -1,12 +1,13 @@
 // The session tree. Only the rows in view are elements, so its cost does not grow with the number of sessions.
 
 import { arrange, h, oncePerFrame, refill } from "./dom.js";
-import { age, baseName, bytes, count, sessionName, tokensUsed } from "./format.js";
+import { age, baseName, bytes, count, tokensUsed } from "./format.js";
 import { sessionRoute } from "./routes.js";
 import { flatten } from "./tree.js";
 
 const ROW_PIXELS = 58;
 const SPARE_ROWS = 4;
+const AT_REST = new Set(["idle", "asleep"]);
 
 export class SessionList {
   #sessions;
@@ -37,7 +38,6 @@ export class SessionList {
     this.summary = h("p.list-summary");
     this.element = h("nav.sidebar", {}, h("div.search", {}, this.search), this.tree, this.summary);
     sessions.on("rows", () => this.#reorder());
-    sessions.on("approvals", () => this.#reorder());
     statuses.on("changed", this.#redraw);
     new ResizeObserver(this.#redraw).observe(this.tree);
   }
@@ -52,7 +52,6 @@ export class SessionList {
     return (this.#lines ??= flatten(this.#sessions.rows, {
       query: this.search.value.trim(),
       collapsed: this.#collapsed,
-      waiting: new Set(this.#sessions.approvals.map((approval) => approval.key)),
     }));
   }
 
@@ -91,18 +90,18 @@ export class SessionList {
       this.#elements.get(row.key) ?? h("div.row", { role: "treeitem", id: `row-${this.#nextId++}`, onclick });
     element.style.cssText = `top: ${index * ROW_PIXELS}px; height: ${ROW_PIXELS}px; --depth: ${Math.min(depth, 6)}`;
     element.classList.toggle("cursor", atCursor);
-    element.title = `${sessionName(row)}\n${row.cwd}`;
+    element.title = `${row.name}\n${row.cwd}`;
     element.ariaLevel = depth + 1;
     element.ariaSelected = row.key === this.#openKey;
     element.ariaExpanded = children ? expanded : null;
-    const state = this.#sessions.stateOf(row);
+    const { activity } = row;
     const { runtime, usage } = this.#statuses.get(row.key) ?? {};
     const facts = [row.agentId, baseName(row.cwd), runtime && bytes(runtime.rssBytes), tokensUsed(usage)];
     refill(
       element,
-      h("span.dot", { "data-state": state, role: "img", "aria-label": state }),
-      h("span.name", {}, sessionName(row)),
-      h("span.when", { "data-state": state }, state === "idle" ? age(row.lastActivityAt) : state),
+      h("span.dot", { "data-state": activity, role: "img", "aria-label": activity }),
+      h("span.name", {}, row.name),
+      h("span.when", { "data-state": activity }, AT_REST.has(activity) ? age(row.lastActivityAt) : activity),
       h("span.facts", {}, facts.filter(Boolean).join(" · ")),
       children > 0 && h("span.twisty", { title: count(children, "sub-agent") }, children),
     );

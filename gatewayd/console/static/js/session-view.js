@@ -2,8 +2,8 @@
 
 import { Composer } from "./composer.js";
 import { button, h, refill } from "./dom.js";
-import { dialog, reportUnlessOffline } from "./feedback.js";
-import { bytes, cost, count, duration, sessionName, tokensUsed } from "./format.js";
+import { dialog, report, reportUnlessOffline } from "./feedback.js";
+import { bytes, cost, count, duration, tokensUsed } from "./format.js";
 import { HOME, sessionRoute } from "./routes.js";
 import { TranscriptView } from "./transcript-view.js";
 import { Transcript } from "./transcript.js";
@@ -16,15 +16,18 @@ export function sessionView({ gateway, sessions, statuses }, key, signal) {
   const composer = gateway.canOperate ? new Composer(gateway, key, () => view.jumpToEnd()) : null;
   const heading = h("div.heading");
   const facts = h("div.session-facts");
-  const actions = gateway.canOperate && h("div.actions", {}, button("Close", close), button("Kill", kill, "caution"));
+  const release = button("Continue", () => gateway.call("sessions.continue", { key }).catch(report), "primary");
+  const actions =
+    gateway.canOperate && h("div.actions", {}, release, button("Close", close), button("Kill", kill, "caution"));
   const back = h("a.back", { href: HOME, "aria-label": "All sessions" });
   const header = h("header.session-header", {}, back, heading, actions, facts);
 
   function draw() {
     const row = sessions.rows.get(key);
     if (!row) return;
-    const state = sessions.stateOf(row);
-    refill(heading, h("h1", {}, sessionName(row)), h("span.badge", { "data-state": state, role: "status" }, state));
+    const { name, activity } = row;
+    refill(heading, h("h1", {}, name), h("span.badge", { "data-state": activity, role: "status" }, activity));
+    release.hidden = activity !== "held";
     refill(facts, factsOf(row, statuses.get(key) ?? {}, sessions));
     composer?.update(row);
   }
@@ -55,7 +58,6 @@ export function sessionView({ gateway, sessions, statuses }, key, signal) {
   }
 
   sessions.on("rows", draw, signal);
-  sessions.on("approvals", draw, signal);
   statuses.on("changed", draw, signal);
   gateway.on("offline", draw, signal);
   gateway.whenOnline(() => transcript.follow().catch(reportUnlessOffline), signal);

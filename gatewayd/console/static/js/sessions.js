@@ -2,7 +2,6 @@
 
 import { Emitter } from "./events.js";
 import { reportUnlessOffline } from "./feedback.js";
-import { sessionName } from "./format.js";
 
 const FIRST_PAGE = 100; // enough to fill the screen while the rest is on its way
 const PAGE = 1000;
@@ -23,13 +22,7 @@ export class Sessions extends Emitter {
   }
 
   nameOf(key) {
-    return this.rows.has(key) ? sessionName(this.rows.get(key)) : key;
-  }
-
-  /** The row's state, made finer by what else is known. */
-  stateOf(row) {
-    if (this.approvals.some((approval) => approval.key === row.key)) return "waiting";
-    return row.state === "idle" && row.abortedLastRun ? "stopped" : row.state;
+    return this.rows.get(key)?.name ?? key;
   }
 
   apply(rows, deleted = []) {

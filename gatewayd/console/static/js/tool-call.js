@@ -2,8 +2,8 @@
 
 import { diffLines } from "./diff.js";
 import { button, h } from "./dom.js";
+import { blockText } from "./folding.js";
 import { asText, count, objects, revealed } from "./format.js";
-import { blockText } from "./transcript.js";
 
 const LINES_AT_ONCE = 400;
 const CHARACTERS_AT_ONCE = 20_000;

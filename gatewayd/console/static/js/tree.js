@@ -4,7 +4,7 @@ const searchTexts = new WeakMap();
 
 function searchText(row) {
   if (!searchTexts.has(row)) {
-    searchTexts.set(row, [row.label, row.title, row.key, row.agentId, row.cwd, row.state].join("\n").toLowerCase());
+    searchTexts.set(row, [row.label, row.title, row.key, row.agentId, row.cwd, row.activity].join("\n").toLowerCase());
   }
   return searchTexts.get(row);
 }
@@ -24,7 +24,7 @@ function matching(rows, query) {
  * `[{row, depth, children, expanded}]`: trees that wait for an approval first, then by their latest activity.
  * Sub-agents follow their parent, oldest first. A search looks inside collapsed rows too.
  */
-export function flatten(allRows, { query, collapsed, waiting }) {
+export function flatten(allRows, { query, collapsed }) {
   const rows = query ? matching(allRows, query) : allRows;
   const nodes = new Map();
   for (const row of rows.values()) nodes.set(row.key, { row, children: [], waits: false, activity: 0 });
@@ -32,7 +32,7 @@ export function flatten(allRows, { query, collapsed, waiting }) {
   for (const node of nodes.values()) (nodes.get(node.row.parentSessionKey)?.children ?? roots).push(node);
 
   function gather(root, node) {
-    root.waits ||= waiting.has(node.row.key);
+    root.waits ||= node.row.activity === "waiting";
     root.activity = Math.max(root.activity, node.row.lastActivityAt);
     for (const child of node.children) gather(root, child);
   }
