@@ -1,12 +1,20 @@
 import pytest
 
 from tests.interop.agents import AGENTS, agent_command, mock_model
+from tests.interop.model_script import REQUESTS
 
 
 @pytest.fixture(scope="session")
 def model_port():
     with mock_model() as port:
         yield port
+
+
+@pytest.fixture
+def model_requests():
+    """What the model is sent during this test, the oldest first."""
+    REQUESTS.clear()
+    return REQUESTS
 
 
 @pytest.fixture

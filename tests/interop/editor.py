@@ -37,5 +37,19 @@ async def until_status(client, key, condition):
     await until(holds)
 
 
+async def activity_of(client, key):
+    return (await client.status(key))["activity"]
+
+
+async def tool_calls_in(client, key):
+    messages = (await client.call("sessions.get", key=key))["messages"]
+    return [message["toolCall"] for message in messages if "toolCall" in message]
+
+
+async def find_session_tools(editor, session, agent):
+    if agent == "codex":  # it keeps MCP tools from the model until the model looks for them
+        await answer_to(editor, session, "search gatewayd sessions sub-agents")
+
+
 def asked_about(editor):
     return [request["params"]["toolCall"]["title"] for request in editor.messages(REQUEST_PERMISSION)]

@@ -7,6 +7,10 @@ from http.server import BaseHTTPRequestHandler
 from tests.interop.model_script import Conversation, ToolCall, new_id, reply_to
 
 
+def pieces_of(reply):
+    return [[reply.preface], reply] if isinstance(reply, ToolCall) and reply.preface else [reply]
+
+
 def anthropic_messages(body):
     chat = Conversation(body["model"], [tool["name"] for tool in body.get("tools", [])])
     for content in (message["content"] for message in body["messages"] if message["role"] == "user"):
@@ -19,16 +23,17 @@ def anthropic_messages(body):
     usage = {"input_tokens": 10, "output_tokens": 5}
     head = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body["model"]}
     yield {"type": "message_start", "message": {**head, "content": [], "usage": usage}}
-    if isinstance(reply, ToolCall):
-        block, stop = {"type": "tool_use", "id": reply.id, "name": reply.name, "input": {}}, "tool_use"
-        deltas = [{"type": "input_json_delta", "partial_json": json.dumps(reply.arguments)}]
-    else:
-        block, stop = {"type": "text", "text": ""}, "end_turn"
-        deltas = ({"type": "text_delta", "text": text} for text in reply)
-    yield {"type": "content_block_start", "index": 0, "content_block": block}
-    for delta in deltas:
-        yield {"type": "content_block_delta", "index": 0, "delta": delta}
-    yield {"type": "content_block_stop", "index": 0}
+    for index, piece in enumerate(pieces_of(reply)):
+        if isinstance(piece, ToolCall):
+            block = {"type": "tool_use", "id": piece.id, "name": piece.name, "input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(piece.arguments)}]
+        else:
+            block, deltas = {"type": "text", "text": ""}, ({"type": "text_delta", "text": text} for text in piece)
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    stop = "tool_use" if isinstance(reply, ToolCall) else "end_turn"
     yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}
     yield {"type": "message_stop"}
 
@@ -69,17 +74,18 @@ def openai_responses(body):
     reply = reply_to(chat)
     response_id = new_id("resp")
     yield {"type": "response.created", "response": {"id": response_id}}
-    if isinstance(reply, ToolCall):
-        item = {"id": new_id("fc"), "call_id": reply.id, **responses_call(reply)}
-    else:
-        item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
-        yield {"type": "response.output_item.added", "output_index": 0, "item": item}
-        whole = ""
-        for text in reply:
-            whole += text
-            yield {"type": "response.output_text.delta", "item_id": item["id"], "delta": text}
-        item["content"] = [{"type": "output_text", "text": whole}]
-    yield {"type": "response.output_item.done", "output_index": 0, "item": item}
+    for index, piece in enumerate(pieces_of(reply)):
+        if isinstance(piece, ToolCall):
+            item = {"id": new_id("fc"), "call_id": piece.id, **responses_call(piece)}
+        else:
+            item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
+            yield {"type": "response.output_item.added", "output_index": index, "item": item}
+            whole = ""
+            for text in piece:
+                whole += text
+                yield {"type": "response.output_text.delta", "item_id": item["id"], "delta": text}
+            item["content"] = [{"type": "output_text", "text": whole}]
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
     usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
     yield {"type": "response.completed", "response": {"id": response_id, "usage": usage}}
 

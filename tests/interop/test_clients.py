@@ -45,8 +45,8 @@ async def test_the_typescript_sdk_approves_cancels_loads_and_lists(daemon, trans
     assert json.loads(out) == {
         "agent": "gatewayd",
         "stopReasons": ["end_turn", "cancelled"],
-        "live": ["allow", "waiting"],
-        "replayed": ["allow", "waiting"],
+        "live": ["allow", "waiting"],  # whoever cancels is not told so
+        "replayed": ["allow", "waiting", "\n\n[gatewayd] The turn was cancelled.\n\n"],
         "listed": True,
     }
     assert err == ""  # where the SDK reports a message that it refuses

@@ -1,5 +1,7 @@
 """Real agents wake with their conversation and their settings."""
 
+import shutil
+
 import pytest
 
 from tests.interop.agents import AGENTS
@@ -85,3 +87,24 @@ async def test_the_model_chosen_for_gemini_survives_a_wake(daemon, real_agents):
     await editor.call("sessions.close", key="main")
     assert await answer_to(editor, session, "model") == "gemini-2.5-pro"
     assert (await editor.load(session))["models"]["currentModelId"] == "gemini-2.5-pro"
+
+
+async def test_after_lost_context_gemini_runs_a_command_and_gets_the_recap_next(daemon, real_agents, model_requests):
+    await daemon.start(agents=real_agents)
+    editor = await open_editor(daemon, "gemini")
+    session = await editor.new_session(sessionKey="main")
+    await answer_to(editor, session, "say pineapple")
+    await editor.call("sessions.close", key="main")
+    [chats] = (daemon.root / "gemini/.gemini/tmp").glob("*/chats")
+    shutil.rmtree(chats)
+    model_requests.clear()
+
+    assert "gemini-2.5-flash" in await answer_to(editor, session, "/about")
+    assert editor.notices() == ["context_lost"]
+    assert model_requests == []
+
+    for word in ("next", "last"):
+        assert await answer_to(editor, session, f"say {word}") == word
+    [recap, *prompts] = model_requests[-1].prompts
+    assert "user: say pineapple\n\nassistant: pineapple" in recap
+    assert prompts == ["say next", "say last"]

@@ -6,7 +6,15 @@ import pytest
 
 from gatewayd.api.mcp import TOOLS
 from tests.interop.agents import AGENTS
-from tests.interop.editor import PATIENCE, answer_to, asked_about, open_editor, until_said, until_status
+from tests.interop.editor import (
+    PATIENCE,
+    answer_to,
+    asked_about,
+    find_session_tools,
+    open_editor,
+    until_said,
+    until_status,
+)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -15,8 +23,7 @@ async def test_every_tool_reaches_the_model_and_a_call_acts_as_the_session(daemo
     editor = await open_editor(daemon, agent)
     await editor.create("stranger")
     session = await editor.new_session(sessionKey="main")
-    if agent == "codex":  # it keeps MCP tools from the model until the model looks for them
-        await answer_to(editor, session, "search gatewayd sessions sub-agents")
+    await find_session_tools(editor, session, agent)
 
     offered = [name for name in (await answer_to(editor, session, "tools")).split() if "gatewayd" in name]
     assert [tool for tool in TOOLS if not any(name.endswith(tool) for name in offered)] == []
