@@ -44,7 +44,10 @@ class RuntimeUsage(Model, kw_only=True):
 
 
 class RuntimeEvents(Protocol):
-    """What an agent sends. Updates are journal entries (see store/journal.py), all those of one read at once."""
+    """What an agent sends. `AgentPeer` (gatewayd_acpx/agent_peer.py) reads it, and `Inbound` takes a session's.
+
+    Updates are journal entries (see store/journal.py), all those of one read at once.
+    """
 
     def updates(self, entries: list[bytes]) -> None: ...
     def notification(self, method: str, params: Any) -> None: ...
@@ -53,7 +56,10 @@ class RuntimeEvents(Protocol):
 
 
 class Runtime(Protocol):
-    """One started and initialised agent process. It swaps its own id into any `sessionId` that it is handed."""
+    """One started and initialised agent process; implemented by `AcpxRuntime` (gatewayd_acpx/runtime.py).
+
+    It swaps its own id into any `sessionId` that it is handed.
+    """
 
     lease_id: str
     info: Json  # the agent's answer to `initialize`
@@ -92,6 +98,8 @@ class BackendHost:
 
 
 class Backend(Protocol):
+    """Implemented by `AcpxBackend` (gatewayd_acpx/backend.py), which the core may not import."""
+
     name: str
     catalogue: Mapping[str, tuple[str, ...]]  # agent id -> command, most preferred first; the last always runs
 

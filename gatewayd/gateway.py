@@ -81,7 +81,7 @@ class Gateway:
         self.spares = spares = Spares(processes, catalogue, tasks, clock)
         self.supervisor = supervisor = Supervisor(backend, processes, sessions, approvals, tasks, clock)
         self.eviction = Eviction(supervisor, approvals, backend, settings, clock)
-        capacity = Capacity(processes, spares, supervisor, self.eviction, clock)
+        self.capacity = capacity = Capacity(processes, spares, supervisor, self.eviction, clock)
         self.logins = logins = Logins(backend, capacity, spares, catalogue, brought)
         restorer = Restorer(backend, sessions, options, logins, settings, paths.state_dir)
         self.waker = waker = Waker(supervisor, capacity, catalogue, brought, logins, restorer, options, approvals)
@@ -101,13 +101,16 @@ class Gateway:
 
         self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, tasks)
         self.opening = Opening(sessions, brought, waker, options, self.endings)
-        self.changes = Changes(sessions, waker, options)
+        self.changes = Changes(sessions, supervisor, waker, options)
         self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
         self.transfers = Transfers(store, sessions, catalogue, scheduler, tasks)
 
     def request_stop(self, *, drain: bool) -> None:
         async def stop_when_drained() -> None:
-            while drain and self.overview.running():
+            while drain and not all(map(self.capacity.is_waiting, self.overview.running())):
+                for agent in self.supervisor.agents():  # a queue that cannot go on must not keep the room
+                    if agent.session.has_work and not agent.session.active:
+                        self.supervisor.close(agent.session, "draining")
                 await asyncio.sleep(_DRAIN_POLL_SECONDS)
             self.stop_requested.set()
 
@@ -121,5 +124,5 @@ class Gateway:
         await self.tasks.close()
         await self.backend.close()
         with unless_store_fails():
-            self.scheduler.store_setbacks()
+            self.scheduler.store_endings_and_wake_parents()
             self.sessions.flush()

@@ -6,7 +6,9 @@ from typing import Any
 from msgspec import UNSET, UnsetType
 
 from gatewayd.config import Permissions
+from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import Options, config_params
+from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.agents.waking import Waker
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session, Viewer
@@ -17,6 +19,7 @@ from gatewayd.store.records import RuntimeOptions
 @dataclass(eq=False)
 class Changes:
     sessions: Sessions
+    supervisor: Supervisor
     waker: Waker
     options: Options
 
@@ -31,6 +34,8 @@ class Changes:
         record = session.record
         if label is not UNSET:
             self.sessions.free_label(label, session.key)  # before the agent is asked for anything
+        if runtime_options is not UNSET:
+            record.follows = None
         if runtime_options is None:
             record.acp.runtime_options = RuntimeOptions()
         elif runtime_options is not UNSET:
@@ -44,13 +49,19 @@ class Changes:
         self.sessions.save(session)
 
     async def set_mode(self, session: Session, params: Json, origin: Viewer | None = None) -> Any:
-        return await self.options.set_mode(await self.waker.agent_for_request(session), params, origin)
+        return await self.options.set_mode(await self._agent_to_set(session), params, origin)
 
     async def set_model(self, session: Session, params: Json) -> Any:
-        return await self.options.set_model(await self.waker.agent_for_request(session), params)
+        return await self.options.set_model(await self._agent_to_set(session), params)
 
     async def set_config_option(self, session: Session, params: Json, origin: Viewer | None = None) -> Any:
-        return await self.options.set_config_option(await self.waker.agent_for_request(session), params, origin)
+        return await self.options.set_config_option(await self._agent_to_set(session), params, origin)
+
+    async def _agent_to_set(self, session: Session) -> LiveAgent:
+        session.record.follows = None  # a person's choice stands until an ancestor gives it work again
+        agent = await self.waker.agent_for_request(session)
+        self.supervisor.excuse_output(agent)
+        return agent
 
     async def _patch_options(self, session: Session, wanted: RuntimeOptions) -> None:
         if not self.waker.can_be_asked(session):

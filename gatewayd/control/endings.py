@@ -92,7 +92,7 @@ class Endings:
             if session.deleted or (only_unused and any(map(self._in_use, tree))):
                 continue
             # First, so that its runs have ended in the store too if the rest fails.
-            closing = self._abort([each for each in tree if each is session or each.runs])
+            closing = self._abort([each for each in tree if each is session or self._is_working(each)])
             session.deleted = True
             try:
                 await asyncio.gather(*map(outcome_of, closing))
@@ -101,6 +101,10 @@ class Endings:
                 session.deleted = False
                 raise
         await self.store.journal.erase_deleted()
+
+    def _is_working(self, session: Session) -> bool:
+        agent = self.supervisor.agent_of(session)
+        return bool(session.runs) or (agent is not None and agent.phase == "background")
 
     def _in_use(self, session: Session) -> bool:
         return bool(session.runs or session.viewers or self.supervisor.has_process(session))
@@ -128,8 +132,8 @@ class Endings:
         parent = lineage[-1] if lineage else None
         if record.owner.parent_session_key == deleted.key:
             sandboxed = record.sandboxed or self.policy.requester(deleted).sandboxed
-            record = replace(
-                record, permissions=record.permissions or self.policy.permissions(deleted), sandboxed=sandboxed
-            )
+            # With an ancestor left, it goes on following that one's policy.
+            inherited = deleted.record.permissions if lineage else self.policy.permissions(deleted)
+            record = replace(record, permissions=record.permissions or inherited, sandboxed=sandboxed)
         links = {"owner_session_key": parent or record.key, "spawned_by": parent, "parent_session_key": parent}
         return replace(record, owner=replace(record.owner, lineage=lineage, **links))

@@ -74,7 +74,7 @@ def stand_in(database: Database, session: int) -> SessionRecord:
         session_id=database.value("SELECT session_id FROM session_ids WHERE session = ?", session),
         cwd=cwd,
         label=label,
-        permissions="ask",
+        permissions=None if parent else "ask",
         sandboxed=True,
         had_turn=True,
         context_from=0,

@@ -89,6 +89,7 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     context_from: int | None = None  # the seq at which the conversation that the agent should know begins
     needs_recap: bool = False  # the agent lost that conversation
     failures_in_a_row: int = 0
+    follows: str | None = None  # the ancestor that last gave it work, until a person prompts it or sets its options
     # For each ancestor that is another agent: its modes when it was last allowed to give this session work.
     approved_modes: dict[str, RuntimeOptions] = field(default_factory=dict)
     unreadable: bytes | None = None  # the damaged record that this one stands in for

@@ -45,7 +45,6 @@ async def test_claude_going_on_by_itself_is_seen_and_can_be_cancelled(daemon, re
     assert (after["activity"], after["runtime"]["pid"]) == ("idle", before["runtime"]["pid"])
 
 
-@pytest.mark.xfail(strict=True, reason="a chunk that crosses the cancel is taken for new work")
 async def test_words_that_were_on_their_way_do_not_undo_a_cancel(daemon, real_agents, model_requests, monkeypatch):
     monkeypatch.setattr(model_script, "CHUNK_SECONDS", 0.0002)  # so that some always are
     await daemon.start(agents=real_agents)
@@ -79,7 +78,6 @@ async def test_ordinary_turns_leave_the_row_idle_and_their_calls_completed(daemo
     assert [call["status"] for call in await tool_calls_in(editor, "main")] == ["completed", "completed"]
 
 
-@pytest.mark.xfail(strict=True, reason="Gemini's `[MODE_UPDATE]` message is taken for work outside a turn")
 async def test_changing_geminis_mode_is_not_background_work(daemon, real_agents):
     await daemon.start(agents=real_agents)
     editor = await open_editor(daemon, "gemini")

@@ -91,7 +91,6 @@ async def test_an_old_child_runs_in_the_mode_that_its_parent_has_now(
     assert (await editor.status(child))["runtimeOptions"] == {"modeId": tight}
 
 
-@pytest.mark.xfail(strict=True, reason="`modes_of` leaves out Codex's category `collaboration_mode`")
 async def test_the_child_of_a_codex_that_is_planning_plans_too(daemon, real_agents):
     await daemon.start(agents=real_agents)
     editor = await open_editor(daemon, "codex")

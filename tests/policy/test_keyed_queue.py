@@ -45,7 +45,6 @@ def operations():
 async def test_one_key_runs_in_order_while_other_keys_run_beside_it(operations):
     await operations.submit("a1", "a2", "b1", "a3", "b2")
     assert operations.began == ["a1", "b1"]
-    assert [operations.queue.pending(key) for key in "abc"] == [3, 2, 0]
     for name in ("b1", "b2", "a1"):
         await operations.finish(name)
     assert operations.began == ["a1", "b1", "b2", "a2"]
@@ -77,7 +76,6 @@ async def test_a_cancelled_operation_neither_blocks_the_next_nor_lets_it_jump_in
     for name in cancelled:
         await operations.ended(name)
     assert operations.began == began
-    assert operations.queue.pending("a") == 3 - len(cancelled)
     for name in sorted(operations.tasks.keys() - cancelled):
         await operations.finish(name)
     assert operations.began[-1] == "a3"
@@ -90,7 +88,6 @@ async def test_idle_keys_are_forgotten(operations):
     for name in ("a1", "b1", "a2"):
         await operations.finish(name)
         sizes.append(len(operations.queue))
-    assert operations.queue.pending("never used") == 0
     assert [*sizes, len(operations.queue)] == [2, 2, 1, 0, 0]
 
 

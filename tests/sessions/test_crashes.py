@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 import psutil
 import pytest
 
+from tests.processes.leases import the_lease
 from tests.sessions.rig import (
     HOLD_UNTIL_GO,
     agent_process,
@@ -193,3 +194,49 @@ async def test_a_damaged_database_is_reported_and_never_taken_for_an_empty_one(d
     await daemon.start()
     with pytest.raises(RpcError, match="gatewayd doctor"):
         await replayed(daemon, session)
+
+
+@needs_prlimit
+async def test_on_a_full_disk_a_cancel_that_a_restart_would_undo_says_so_and_an_answer_is_kept(daemon, client):
+    editor, session = await open_session(daemon)
+    turn = await editor.start_prompt(session, "!say(ask())")
+    request, queued = await editor.message("session/request_permission"), await client.send_to("main", "dangerous")
+    with full_disk(daemon):
+        assert (await refusal(client.call("sessions.cancel", runId=queued))).reason == "store_failed"
+        await editor.choose(request, "allow")
+        assert (await editor.status("main"))["activity"] == "waiting"
+    assert (await turn, editor.text()) == ({"stopReason": "end_turn"}, "allow")
+    assert await statuses(client, queued) == ["cancelled"]
+
+
+async def test_an_agent_that_ends_as_it_is_logged_in_again_fails_the_turn_plainly(daemon):
+    await daemon.start("""
+def authenticate(params):
+    if (HOME / 'out').exists():
+        asked = json.loads((HOME / 'received.jsonl').read_text().splitlines()[-1])
+        send(id=asked['id'], result={})
+        os._exit(0)
+    return {}
+HANDLERS['authenticate'] = authenticate
+""")
+    editor = await daemon.editor()
+    await editor.call("authenticate", methodId="key")
+    session = await editor.new_session(sessionKey="main")
+    await editor.call("sessions.close", key="main")
+    daemon.release("out")
+    assert (await refusal(editor.prompt(session, "!raise Fail(-32000, 'Log in')"))).reason == "agent_exited"
+
+
+async def test_a_kill_during_a_failed_start_returns_only_when_its_processes_have_gone(daemon):
+    await daemon.start("""
+def refuse(params):
+    (HOME / 'draft').write_text(str(child('deaf')))
+    raise Fail(-32603, 'no')
+HANDLERS['session/new'] = refuse
+""")
+    client = await daemon.connect()
+    await client.send_to(await client.create("main"), "hello")
+    await the_lease(client, state="closing")
+    left = psutil.Process(int((daemon.agent_home / "draft").read_text()))
+    await client.call("sessions.kill", key="main")
+    assert not is_running(left)

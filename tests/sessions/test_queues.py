@@ -125,3 +125,14 @@ async def test_an_editor_is_not_told_again_what_the_answer_to_its_prompt_says(da
     assert editor.notices() == []
     said_by_gatewayd = [text for role, text in await editor.history("main") if role == "system"]
     assert said_by_gatewayd == ["The turn was cancelled.", "The agent stopped early: max_tokens."]
+
+
+async def test_a_drain_does_not_wait_for_a_run_that_waits_for_room(daemon):
+    client = await (await daemon.start(runtime={"max_runtimes": 1})).connect()
+    await hold(client, await client.create("a"), HOLD_UNTIL_GO)
+    runs = [await client.send_to("a", "queued"), await client.send_to(await client.create("b"), "waiting")]
+    await client.call("gateway.stop", drain=True)
+    daemon.release("go")
+    assert await daemon.process.wait() == 0
+    assert await statuses(await (await daemon.start()).connect(), *runs) == ["done"] * 2
+    assert sorted(prompts_received(daemon)[1:]) == ["queued", "waiting"]

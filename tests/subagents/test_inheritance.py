@@ -6,6 +6,7 @@ import pytest
 
 from tests.sessions.rig import approvals
 from tests.subagents.support import calling, pending_approval, reason, settled, spawn
+from tests.support.waiting import until
 
 HAS_PERMISSIONS = """
 MODES['availableModes'].append({'id': 'bypass', 'name': 'Bypass'})
@@ -106,3 +107,50 @@ async def test_after_a_restart_a_child_has_the_keys_that_its_parent_has_again(da
     await editor.turn("root", "I am back")
     run = await remote.send_to(child.key, "!say(os.environ['KEY'])", requesterSessionKey=sender)
     assert (await remote.wait(run))["text"] == "new"
+
+
+SPAWNS_ONE_THAT_WAITS = "!gateway('sessions.spawn', task=\"!wait_for_file('go')\")"
+
+
+@pytest.mark.parametrize("how", ["root sends to it", "root changes afterwards", "a person sets it"])
+async def test_a_hand_over_does_not_bring_back_a_mode_that_was_left(daemon, client, how):
+    await client.create("root", runtimeOptions={"modeId": "bypass"})
+    child = await spawn(client, "root", "hello")
+    grandchild = await spawn(client, child.key, "hello")
+    await settled(client)
+    if how == "root sends to it":
+        await choose(client, "root", modeId="plan")
+    sender = "root" if how == "root sends to it" else child.key
+    await client.wait(await client.send_to(grandchild.key, SPAWNS_ONE_THAT_WAITS, requesterSessionKey=sender))
+    if how != "root sends to it":
+        await choose(client, "root" if how == "root changes afterwards" else grandchild.key, modeId="plan")
+    daemon.release("go")
+    await settled(client)
+
+    helper = (await client.call("subagents.list", requesterSessionKey=grandchild.key))["subagents"][0]
+    pid = next(m["pid"] for m in daemon.agent_received("session/prompt") if helper["runId"] in json.dumps(m))
+    assert [m["params"]["modeId"] for m in daemon.agent_received("session/set_mode") if m["pid"] == pid][-1] == "plan"
+
+
+async def test_a_mode_that_was_being_set_when_its_turn_was_cancelled_is_set_again(daemon):
+    slow = "HANDLERS['session/set_mode'] = lambda p: (set_mode(p), p['modeId'] == 'bypass' and wait_for_file('no'))[0]"
+    client = await (await daemon.start(HAS_PERMISSIONS + slow)).connect()
+    await client.create("root", mode="oneshot", runtimeOptions={"modeId": "plan"})
+    child = await spawn(client, "root", "hello")
+    await settled(client)
+    await client.turn(child.key, "a person keeps it awake")
+    await choose(client, "root", modeId="bypass")
+    await client.send_to(child.key, "one", requesterSessionKey="root")
+    await until(lambda: daemon.agent_received("session/set_mode")[-1]["params"]["modeId"] == "bypass")
+    await choose(client, "root", modeId="plan")
+    run = await client.send_to(child.key, IN_FORCE, mode="interrupt", requesterSessionKey="root")
+    assert (await in_force(client, run))[0] == "plan"
+
+
+async def test_a_deleted_sessions_child_goes_on_following_the_policy_above(client):
+    child = await spawn(client, await client.create("root", permissions="approve-all"), "hello")
+    grandchild = await spawn(client, child.key, "hello")
+    await settled(client)
+    await client.call("sessions.delete", key=child.key)
+    await client.call("sessions.patch", key="root", permissions="deny-all")
+    assert await client.turn(grandchild.key, "!say(ask())") == "deny"

@@ -120,3 +120,23 @@ async def test_the_parent_of_a_held_child_is_told(daemon, client):
     await client.call("sessions.continue", key=child.key)
     await settled(client)
     assert hand_overs(daemon)[-1].endswith("echo: third")
+
+
+async def test_a_parent_at_its_usage_limit_does_not_use_up_each_result_as_it_comes(daemon):
+    limited = """
+def limited(params):
+    if params['prompt'][0]['text'].startswith('[gatewayd]') and not (HOME / 'lifted').exists():
+        raise Fail(-32603, 'usage limit')
+    return prompt(params)
+HANDLERS['session/prompt'] = limited
+"""
+    client = await (await daemon.start(limited)).connect()
+    await client.create("root")
+    for number in range(4):
+        await client.wait((await spawn(client, "root", f"task {number}")).run)
+        await (settled(client) if number < 2 else until_held(client, "root"))
+    assert len(hand_overs(daemon)) == 2
+    daemon.release("lifted")
+    await client.call("sessions.continue", key="root")
+    await settled(client)
+    assert [text[-6:] for text in hand_overs(daemon)] == [f"task {number}" for number in range(4)]

@@ -77,7 +77,8 @@ class Capacity:
                     f"All {len(self._processes)} agent processes belong to sessions whose sub-agents are waiting for "
                     "one. End your turn to await a sub-agent, which frees yours, or raise `runtime.max_runtimes`."
                 )
-            with anyio.move_on_after(_LOOK_AGAIN_SECONDS):
+            looks_again = self._ahead_of(session) == 0 or (session and session.record.owner.lineage)
+            with anyio.move_on_after(_LOOK_AGAIN_SECONDS if looks_again else None):
                 await self._processes.next_change()
 
     async def _someone_gives_way(self, session: Session | None) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from anyio import to_thread
 
 from gatewayd.access.client import FILE_CAPABILITIES, WRITE_FILE, answer_for_nobody
+from gatewayd.backend import RuntimeEvents
 from gatewayd.control.agents.files import serve_from_disk
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import Options
@@ -37,7 +38,7 @@ def _is_work(head: Head) -> bool:
 
 
 @dataclass(eq=False)
-class Inbound:
+class Inbound(RuntimeEvents):
     agent: LiveAgent
     supervisor: Supervisor
     options: Options

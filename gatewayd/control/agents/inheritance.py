@@ -6,7 +6,7 @@ from gatewayd.control.agents.options import Options
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
-from gatewayd.store.records import RuntimeOptions
+from gatewayd.store.records import RunRecord, RuntimeOptions
 
 
 @dataclass(eq=False)
@@ -15,11 +15,20 @@ class Inheritance:
     brought: BroughtBySession
     options: Options
 
-    def take(self, child: Session, giver_key: str | None) -> None:
-        """Its environment and, for the same agent, its modes."""
-        giver = self.sessions.get(giver_key) if giver_key in child.record.owner.lineage else None
+    def before_turn(self, child: Session, run: RunRecord) -> None:
+        """A hand-over continues the work that the child was last given, by whoever gave it."""
+        if run.result_of is None and child.record.follows != run.given_by:
+            child.record.follows = run.given_by
+            self.sessions.save(child)
+        self.refresh(child)
+
+    def refresh(self, child: Session) -> None:
+        """Take the environment and, for the same agent, the modes of the ancestor that it follows."""
+        follows = child.record.follows
+        giver = self.sessions.get(follows) if follows in child.record.owner.lineage else None
         if giver is None:
             return
+        self.refresh(giver)
         self.brought.inherit(child, giver)
         if self.modes_differ(child, giver):
             self.options.choose(child, self.options.modes_of(giver))

@@ -10,10 +10,6 @@ class KeyedAsyncQueue:
     def __len__(self) -> int:
         return len(self._lines)
 
-    def pending(self, key: str) -> int:
-        """Operations running or waiting."""
-        return len(self._lines.get(key, ()))
-
     def slot(self, key: str) -> "_Slot":
         """Use it with `async with`."""
         return _Slot(self._lines, key)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from gatewayd.backend import Runtime
 from gatewayd.control.sessions.session import Session
-from gatewayd.errors import IllegalMove
+from gatewayd.errors import GatewayError, IllegalMove
 from gatewayd.shapes import Json
 from gatewayd.store.records import RuntimeOptions
 
@@ -42,6 +42,7 @@ class LiveAgent:
         self.env = env  # the client's environment that it was started with
         self.in_force = RuntimeOptions()  # the mode, model and options that this process is known to have on
         self.worked_at = -math.inf  # when it last sent output outside a turn
+        self.excused_until = -math.inf  # output before then is its reaction to a request, and no work
         self.work_began_after = 0  # the seq before that work
         self._phase: Phase = "restoring"
 
@@ -53,20 +54,30 @@ class LiveAgent:
     def takes_a_prompt(self) -> bool:
         return self._phase in ("idle", "background")
 
+    def check_alive(self) -> None:
+        """It may have ended during any await."""
+        if self.runtime.failure or self._phase == "closing":
+            raise self.runtime.failure or GatewayError("runtime_closed", "The agent was closed.")
+
     def opened(self) -> None:
         self._go("idle")
 
     @contextmanager
     def configuring(self) -> Iterator[None]:
+        self.check_alive()
         self._go("configuring")
         try:
             yield
+        except asyncio.CancelledError:
+            self.in_force = RuntimeOptions()  # it may or may not have taken what it was being sent
+            raise
         finally:
             if self._phase == "configuring":
                 self._go("idle")
 
     def send_prompt(self, request: Json) -> asyncio.Future[Any]:
         """Still `prompting` if it refused the first for want of a log-in."""
+        self.check_alive()
         if self._phase != "prompting":
             self._go("prompting")
         return self.runtime.start_request("session/prompt", {**request, "sessionId": None})

@@ -108,7 +108,7 @@ class Logins:
         """It wants a log-in, and a client has since brought another environment, which may hold the key."""
         return agent in self._refusing and agent.env != self._brought.of(agent.session).env
 
-    async def attempt(self, agent: LiveAgent, request: Callable[[], Awaitable[T]]) -> T:
+    async def retrying_after_login(self, agent: LiveAgent, request: Callable[[], Awaitable[T]]) -> T:
         """A log-in may have lived only in an earlier process, so one that worked is repeated once on this one."""
         try:
             result = await request()
@@ -126,7 +126,7 @@ class Logins:
         self._authenticated.add(agent.runtime)
         await self._authenticate(agent.runtime, params)
         self._refusing.discard(agent)
-        return await self.attempt(agent, request)
+        return await self.retrying_after_login(agent, request)
 
     async def _authenticate(self, runtime: Runtime, params: Json) -> Any:
         async with self._backend.logging_in(runtime):

@@ -17,6 +17,7 @@ from gatewayd.store.records import Identity, RuntimeOptions
 from gatewayd.store.sessions import SessionRows
 
 MODES, MODELS, CONFIG, COMMANDS, USAGE = "modes", "models", "configOptions", "availableCommands", "usage"
+_MODE_CATEGORIES = ("mode", "collaboration_mode")  # the second is Codex's plan mode
 
 
 def config_params(config_id: str, value: str | bool) -> Json:
@@ -52,7 +53,7 @@ class Options:
         chosen, offered = session.record.acp.runtime_options, self.offered(session)
         mode_id = chosen.mode_id or _text(dig(self.reported(session, MODES), MODES, "currentModeId"))
         # An option that the agent has not described yet may be one of them.
-        others = {str(option.get("id")) for option in offered if option.get("category") != "mode"}
+        others = {str(option.get("id")) for option in offered if option.get("category") not in _MODE_CATEGORIES}
         others.update(self._mirrors_of_mode(session))
         values = current_values(offered) | chosen.config
         return RuntimeOptions(mode_id=mode_id, config={name: values[name] for name in values if name not in others})

@@ -52,7 +52,7 @@ class Restorer:
         params = self._params(record, brought)
 
         async def ensure(resume_id: str | None) -> OpenedSession:
-            return await self._logins.attempt(
+            return await self._logins.retrying_after_login(
                 agent,
                 lambda: self._backend.ensure_session(agent.runtime, session.key, params, resume_id),
             )

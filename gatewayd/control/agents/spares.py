@@ -130,7 +130,7 @@ class Spares:
             self._processes.close_soon(runtime, "log-in-unused", graceful=False)
 
     def release_an_unused_login(self) -> bool:
-        """`Logins.attempt` can log in again."""
+        """`Logins.retrying_after_login` can log in again."""
         unused = next((login for login in self._logged_in if login.runtime and not login.runtime.busy), None)
         if unused:
             self.release(unused)

@@ -21,6 +21,7 @@ from gatewayd.store.records import RunRecord
 from gatewayd.tasks import Clock, Tasks, unless_store_fails
 
 QUIET_SECONDS = 10  # ACP has no word for the end of work outside a turn
+_EXCUSED_SECONDS = 2
 _FIRST_BACK_OFF_SECONDS, _LAST_BACK_OFF_SECONDS = 0.25, 10
 
 log = structlog.get_logger()
@@ -88,7 +89,7 @@ class Supervisor:
         return task
 
     @asynccontextmanager
-    async def turn_to_start(self, session: Session) -> AsyncIterator[None]:
+    async def start_slot(self, session: Session) -> AsyncIterator[None]:
         """Entered once the session's last process has gone, and after a pause if it keeps dying."""
         try:
             async with self._slots.slot(session.key):
@@ -105,7 +106,10 @@ class Supervisor:
         self._processes.note_change()
 
     async def failed_to_start(self, agent: LiveAgent) -> None:
+        """Returns once its processes have gone. If that wait is cancelled, the session's slot is still held for it."""
         self._retire(agent)
+        self._processes.close_soon(agent.runtime, "open-failed", graceful=False)
+        self._tasks.spawn(self._hold_slot_until_gone(agent.session.key, agent, "open-failed"))
         with suppress(GatewayError):
             await self._processes.close(agent.runtime, "open-failed", graceful=False)
 
@@ -114,9 +118,15 @@ class Supervisor:
     def note_work(self, agent: LiveAgent) -> None:
         """It has sent output that no prompt asked for."""
         self.touch(agent.session)
+        if agent.phase == "idle" and self._clock() < agent.excused_until:
+            return
         if agent.phase == "idle":
             self._sessions.announce(agent.session)
         agent.worked_unprompted(self._clock())
+
+    def excuse_output(self, agent: LiveAgent) -> None:
+        """Words may be on their way when a cancel is sent, and Gemini announces a change of mode in a message."""
+        agent.excused_until = self._clock() + _EXCUSED_SECONDS
 
     def has_just_worked(self, agent: LiveAgent) -> bool:
         return self._clock() - agent.worked_at < QUIET_SECONDS
@@ -143,6 +153,7 @@ class Supervisor:
             return False
         was_working = agent.phase == "background" or bool(self._approvals.waiting_in(session))
         self._backend.cancel_turn(agent.runtime)
+        self.excuse_output(agent)
         self._approvals.cancel(session)
         if agent.phase == "background":
             agent.was_told_to_stop()

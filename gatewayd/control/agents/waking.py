@@ -61,7 +61,7 @@ class Waker:
         return await outcome_of(start)
 
     async def _start(self, session: Session) -> Started:
-        async with self.supervisor.turn_to_start(session):
+        async with self.supervisor.start_slot(session):
             record, brought = session.record, await self.brought.for_waking(session)
             launch = self.catalogue.launch(
                 record.owner.agent_id, record.command, record.cwd, brought.env, brought.capabilities
@@ -71,8 +71,7 @@ class Waker:
             try:
                 give_events_to(runtime, Inbound(agent, self.supervisor, self.options, self.approvals))
                 response = await self.restorer.open(agent, brought)
-                if runtime.failure:
-                    raise runtime.failure
+                agent.check_alive()
             except BaseException:
                 await self.supervisor.failed_to_start(agent)
                 raise

@@ -18,6 +18,7 @@ from gatewayd.shapes import Json, dig, objects
 from gatewayd.tasks import Tasks, now_ms, unless_store_fails
 
 REQUEST_PERMISSION = "session/request_permission"
+_STORE_RETRY_SECONDS = 1
 
 
 @dataclass(eq=False)
@@ -108,8 +109,11 @@ class Approvals:
         outcome, option_id = dig(answer, "outcome", "outcome"), dig(answer, "outcome", "optionId")
         # `cancelled` from an ancestor's client is about its own turn, not the child's.
         cancelled = outcome == "cancelled" and viewer.session is approval.session
-        if not approval.answer.done() and (cancelled or (outcome == "selected" and approval.option(option_id))):
-            _settle(approval, answer, viewer.client)
+        while not approval.answer.done() and (cancelled or (outcome == "selected" and approval.option(option_id))):
+            with unless_store_fails():
+                return _settle(approval, answer, viewer.client)
+            await asyncio.sleep(_STORE_RETRY_SECONDS)  # an editor cannot be told that its answer failed
+        return None
 
     def _announce(self, session: Session) -> None:
         self._sessions.announce(session)  # its activity has changed

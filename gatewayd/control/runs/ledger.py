@@ -1,7 +1,6 @@
 """The unfinished runs. Each step of one is committed, with its journal entries, before anyone is told of it."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import structlog
@@ -20,6 +19,7 @@ from gatewayd.names import clean_title
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import RunEnding, RunRecord, RunState
 from gatewayd.store.store import Store
+from gatewayd.tasks import unless_store_fails
 
 _TITLE_LENGTH = 80
 _ANSWERED = ("done", "cancelled")
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class _Setback:
+class _Unstored:
     """An ending or a putting back, which has happened whether or not the store can take it yet."""
 
     run: Run
@@ -45,13 +45,13 @@ class Ledger:
         self._store = store
         self._sessions = sessions
         self._reports = reports
-        self._unstored: deque[_Setback] = deque()
+        self.unstored: deque[_Unstored] = deque()
 
     def runs_of(self, session: Session) -> list[Run]:
         return [self.unfinished[record.run_id] for record in session.runs]
 
     def record_of(self, run_id: str) -> RunRecord | None:
-        run = self.unfinished.get(run_id) or next((each.run for each in self._unstored if each.run.id == run_id), None)
+        run = self.unfinished.get(run_id) or next((each.run for each in self.unstored if each.run.id == run_id), None)
         return run.record if run else self._store.runs.get(run_id)
 
     def load(self) -> None:
@@ -72,7 +72,7 @@ class Ledger:
         """A turn whose agent is ready takes both steps in one commit."""
         self._step_forward(run, ("starting", "running") if and_send else ("starting",), idempotency_key)
 
-    def send(self, run: Run) -> None:
+    def mark_running(self, run: Run) -> None:
         """Just before the prompt's first byte."""
         self._step_forward(run, ("running",), None)
 
@@ -103,7 +103,7 @@ class Ledger:
             self._move(run, state)
         draft.publish()
 
-    # Steps that cannot be refused: a run has to end even on a full disk. Follow each with `store_setbacks`.
+    # Steps that cannot be refused: a run has to end even on a full disk. `store_oldest` commits each.
 
     def end(self, run: Run, ending: RunEnding, *, unmarked: bool = False) -> None:
         """`unmarked` is for a hand-over that is no longer needed."""
@@ -116,9 +116,9 @@ class Ledger:
             notice = notices.ending_notice(run, was_sent=was.state == "running")
         else:
             notice = [] if unmarked else notices.not_sent_notice(run, dig(was.request, "prompt"))
-        self._unstored.append(setback := _Setback(run, True, notice))
+        self.unstored.append(step := _Unstored(run, True, notice))
         if was.under_way:
-            self._note_outcome(setback, run.error if ending != "interrupted" else None, failed=ending == "failed")
+            self._note_outcome(step, run.error if ending != "interrupted" else None, failed=ending == "failed")
         self.outcomes[ending] += not unmarked
         level = log.debug if ending == "done" or unmarked else log.info
         level("run.ended", session=run.session.key, run_id=run.id, status=ending, reason=run.error and run.error.reason)
@@ -126,66 +126,70 @@ class Ledger:
     def put_back(self, run: Run, failure: GatewayError | None = None, *, hold: bool = False) -> None:
         """A run that was starting."""
         self._move(run, "queued")
-        setback = _Setback(run, False, notices.still_owed_notice(failure.message) if failure else [])
-        self._unstored.append(setback)
+        step = _Unstored(run, False, notices.still_owed_notice(failure.message) if failure else [])
+        self.unstored.append(step)
         if hold:
-            self._hold(setback, [run])
+            self._hold(step, [run])
         if failure:
-            self._note_outcome(setback, failure, failed=True)
+            self._note_outcome(step, failure, failed=True)
 
-    def store_setbacks(self) -> Iterator[Run]:
-        """Oldest first. Yield each hand-over that this queues."""
-        while self._unstored:
-            setback = self._unstored[0]
-            hand_overs = [] if setback.run.session.deleted else self._store_setback(setback)
-            self._unstored.popleft()
-            yield from hand_overs
+    def store_oldest(self) -> list[Run]:
+        """Store the oldest step that is `unstored`, and return the hand-overs that this queues."""
+        step = self.unstored[0]
+        hand_overs = [] if step.run.session.deleted else self._store_step(step)
+        self.unstored.popleft()
+        return hand_overs
 
-    def _note_outcome(self, setback: _Setback, error: GatewayError | None, *, failed: bool) -> None:
-        session = setback.run.session
+    def _note_outcome(self, step: _Unstored, error: GatewayError | None, *, failed: bool) -> None:
+        session = step.run.session
         record, meta = session.record, session.record.acp
         before = (meta.state, meta.last_error, record.failures_in_a_row)
         meta.state, meta.last_error = ("error", error.message) if error else ("idle", None)
-        if failed or setback.run.record.state == "done":
+        if failed or step.run.record.state == "done":
             record.failures_in_a_row = record.failures_in_a_row + 1 if failed else 0
-        setback.changes_row = before != (meta.state, meta.last_error, record.failures_in_a_row)
+        step.changes_row = before != (meta.state, meta.last_error, record.failures_in_a_row)
         if failed and record.failures_in_a_row >= FAILURES_THAT_HOLD:
-            self._hold(setback, [run for run in self.runs_of(session) if run.record.state == "queued"])
+            self._hold(step, [run for run in self.runs_of(session) if run.record.state == "queued"])
 
-    def _hold(self, setback: _Setback, runs: list[Run]) -> None:
+    def _hold(self, step: _Unstored, runs: list[Run]) -> None:
         for run in runs:
             self._move(run, "held")
-        setback.held += runs
+        step.held += runs
 
-    def _store_setback(self, setback: _Setback) -> list[Run]:
-        run, session, record = setback.run, setback.run.session, setback.run.record
-        had_turn = setback.ends and record.first_seq is not None
+    def _store_step(self, step: _Unstored) -> list[Run]:
+        run, session, record = step.run, step.run.session, step.run.record
+        had_turn = step.ends and record.first_seq is not None
         if had_turn and record.state != "done":
             session.loose_ends.fail_calls(after=record.first_seq or 0)
         draft = Draft(session.feed)
         hears_otherwise = run.is_acp_prompt and (
             record.state == "failed" or (run.error is None and record.state in _ANSWERED)
         )
-        draft.add("system", setback.notice, origin=run.viewer if hears_otherwise else None)
+        draft.add("system", step.notice, origin=run.viewer if hears_otherwise else None)
         if had_turn:
             record.last_seq = draft.add("end", notices.turn_end(run), mixed=True)
-        if setback.held:
-            draft.add("system", notices.held_notice(session, len(setback.held)))
+        if step.held:
+            draft.add("system", notices.held_notice(session, len(step.held)))
         news = (
-            self._reports.hand_over_result(run) if setback.ends else None,
-            self._reports.hand_over_hold(setback.held),
+            self._reports.hand_over_result(run) if step.ends else None,
+            self._reports.hand_over_hold(step.held),
         )
         hand_overs = [each for each in news if each]
         for index, each in enumerate(hand_overs):
             self._give_place(each, index)
+            if each.session.record.failures_in_a_row >= FAILURES_THAT_HOLD and not each.session.has_work:
+                advance(each.record, "held")  # or a parent at its usage limit would use up each result as it came
         with self._store.database:
             draft.write()
-            for each in (run, *setback.held, *hand_overs):
+            for each in (run, *step.held, *hand_overs):
                 self._save(each)
-            self._update_row(session, changed=setback.changes_row)
+            self._update_row(session, changed=step.changes_row)
         for each in hand_overs:
             self._enter(each)
         draft.publish()
+        if held := [each for each in hand_overs if each.record.state == "held"]:
+            with unless_store_fails():
+                held[0].session.feed.append("system", notices.held_notice(held[0].session, len(held)))
         return hand_overs
 
     def _move(self, run: Run, to: RunState) -> None:

@@ -12,7 +12,7 @@ from gatewayd.control.transcript.entries import text_block
 from gatewayd.control.transcript.excerpts import answer_at_once, ending_of
 from gatewayd.store.records import SubagentRecord
 from gatewayd.store.runs import SubagentRows
-from gatewayd.tasks import now_ms
+from gatewayd.tasks import now_ms, unless_store_fails
 
 RESULT_CHARACTERS = 16_000
 
@@ -51,7 +51,9 @@ class Reports:
         child, record = run.session, run.record
         if not record.reports_to_parent or record.state in ("cancelled", "killed"):
             return None
-        answer = answer_at_once(child.feed, record.first_seq or child.feed.head, child.feed.head, RESULT_CHARACTERS)
+        answer = ["[Its output could not be read: the database is damaged.]"]
+        with unless_store_fails():  # or this ending, and every one behind it, could never be stored
+            answer = answer_at_once(child.feed, record.first_seq or child.feed.head, child.feed.head, RESULT_CHARACTERS)
         result = "\n\n".join(filter(None, [*answer, run.error.message if run.error else ""]))
         return self._hand_over(
             run,
@@ -77,5 +79,4 @@ class Reports:
         name = f"{child.record.label!r} ({child.key})" if child.record.label else child.key
         request = {"prompt": [text_block(f"[gatewayd] Sub-agent {name} {news}")]}
         # A parent that is a sub-agent itself ended its turn to await this, and its real answer comes only now.
-        above = parent.record.owner.parent_session_key
-        return new_run(parent, request, result_of=about.id, reports_to_parent=above is not None, given_by=above)
+        return new_run(parent, request, result_of=about.id, reports_to_parent=bool(parent.record.owner.lineage))

@@ -24,7 +24,7 @@ class Run:
     viewer: Viewer | None = None  # the ACP attachment that sent it
     # For a `session/prompt`, whose answer tells its viewer how the run ended. Called with its id, waited for or not.
     on_end: Callable[[str], None] | None = None
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    ended: asyncio.Event = field(default_factory=asyncio.Event)  # set by `Scheduler._end`
     response: Json = field(default_factory=dict)
     error: GatewayError | None = None
 

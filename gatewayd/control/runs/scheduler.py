@@ -46,7 +46,7 @@ class Scheduler:
         if session.deleted:
             raise no_such_session("key", session.key)
         self.check_accepting()
-        self.store_setbacks()  # first, so that the journal keeps its order and no hand-over is overtaken
+        self.store_endings_and_wake_parents()  # first, to keep the order of the journal and of hand-overs
         if not session.has_work:
             self._begin(run, idempotency_key)
             return run
@@ -59,7 +59,7 @@ class Scheduler:
     def release(self, session: Session) -> None:
         """Let a held queue go on."""
         self.check_accepting()
-        self.store_setbacks()
+        self.store_endings_and_wake_parents()
         self._ledger.release(session)
         self._begin_next_soon(session)
 
@@ -67,7 +67,7 @@ class Scheduler:
         """With whatever a restart or a failing store has held up."""
         for session in {run.session for run in self._ledger.unfinished.values()}:
             self._begin_next_soon(session)
-        self.store_setbacks()
+        self.store_endings_and_wake_parents()
 
     @contextmanager
     def reading_result(self, parent: Session, run_id: str) -> Iterator[None]:
@@ -88,7 +88,7 @@ class Scheduler:
         if session.active or session.deleted or not self.accepting:
             return
         with unless_store_fails():  # the run is safely stored, and `go_on` tries again
-            self.store_setbacks()
+            self.store_endings_and_wake_parents()
             for run in self._ledger.runs_of(session):
                 if run.record.state == "queued" and run.record.result_of not in self._being_read:
                     self._begin(run, None)
@@ -112,34 +112,35 @@ class Scheduler:
     # Stopping
 
     def cancel(self, run: Run) -> bool:
+        """Raises if the store fails while a restart could still send its prompt."""
         if run.record.ended:
             return False
-        if run.record.under_way:
-            self._stop(self._turns[run.session][0], "cancelled")
-        else:
-            self._end(run, "cancelled")
+        was_sent = run.record.state == "running"
+        self._cancel(run)
+        if not was_sent:
+            self.store_endings_and_wake_parents()
         return True
 
     def cancel_for(self, session: Session, caller: Client) -> bool:
         """What the caller has queued, and whatever the agent is doing, in a turn or not."""
-        own = [run for run in self._ledger.runs_of(session) if run.origin is caller and not run.record.under_way]
-        for run in own:
-            self.cancel(run)
-        active = self.active_run(session)
-        if active is None:
-            return self._supervisor.cancel_background(session) or bool(own)
-        if _is_owed(active):  # it must not begin again at once, and nobody has said that the result may go
-            self._put_back(active, hold=True)
-        else:
-            self.cancel(active)
-        return True
+        doomed = [run for run in self._ledger.runs_of(session) if run.record.under_way or run.origin is caller]
+        had_unsent = any(run.record.state != "running" for run in doomed)
+        in_background = session.active is None and self._supervisor.cancel_background(session)
+        for run in reversed(doomed):
+            if _is_owed(run):  # it must not begin again at once, and nobody has said that the result may go
+                self._put_back(run, hold=True)
+            else:
+                self._cancel(run)
+        if had_unsent:
+            self.store_endings_and_wake_parents()
+        return in_background or bool(doomed)
 
     def make_way(self, run: Run) -> None:
         """For an urgent one, which has been queued."""
         if _is_owed(run):
             self._put_back(run)
         else:
-            self.cancel(run)
+            self._cancel(run)
 
     def withdraw_hand_over(self, parent: Session, run_id: str) -> None:
         """The parent has been given that run's result in another way."""
@@ -163,6 +164,12 @@ class Scheduler:
                 )
                 self._end(run, "interrupted")
 
+    def _cancel(self, run: Run) -> None:
+        if run.record.under_way:
+            self._stop(self._turns[run.session][0], "cancelled")
+        else:
+            self._end(run, "cancelled")
+
     def _stop(self, turn: Turn, ending: RunEnding) -> None:
         """No process is touched, and the run ends within `cancel_grace` whatever the agent does."""
         if turn.agent is None:
@@ -184,9 +191,10 @@ class Scheduler:
 
     # Ending
 
-    def store_setbacks(self) -> None:
-        for hand_over in self._ledger.store_setbacks():
-            self._begin_next_soon(hand_over.session)
+    def store_endings_and_wake_parents(self) -> None:
+        while self._ledger.unstored:
+            for hand_over in self._ledger.store_oldest():
+                self._begin_next_soon(hand_over.session)
 
     def _end(self, run: Run, ending: RunEnding, *, unmarked: bool = False) -> None:
         had_turn = self._drop_turn(run)
@@ -216,7 +224,7 @@ class Scheduler:
 
     def _follow_up(self, run: Run, had_turn: bool) -> None:
         with unless_store_fails():
-            self.store_setbacks()
+            self.store_endings_and_wake_parents()
         if had_turn:
             self._supervisor.after_turn(run.session, run.record)
 

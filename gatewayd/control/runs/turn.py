@@ -53,7 +53,7 @@ class Turn:
     def begin(self, idempotency_key: str | None) -> None:
         """Store that it has left the queue. If the agent is ready, which it mostly is, send the prompt too."""
         parts, session = self._parts, self.run.session
-        parts.inheritance.take(session, self.run.record.given_by)
+        parts.inheritance.before_turn(session, self.run.record)
         agent = parts.waker.usable_agent(session)
         if agent and agent.takes_a_prompt and is_configured(agent) and not self._needs_recap():
             parts.ledger.start(self.run, idempotency_key, and_send=True)
@@ -66,7 +66,7 @@ class Turn:
         run = self.run
         try:
             agent = self.agent or await self._parts.waker.agent_for_run(run.session)
-            response = await self._parts.logins.attempt(agent, lambda: self._ask(agent))
+            response = await self._parts.logins.retrying_after_login(agent, lambda: self._prompt_and_await(agent))
             if not isinstance(dig(response, "stopReason"), str):
                 raise GatewayError("agent_protocol", "The agent answered the prompt without a `stopReason`.")
             run.response = response
@@ -87,7 +87,7 @@ class Turn:
             if pending:
                 pending.cancel()
 
-    async def _ask(self, agent: LiveAgent) -> Any:
+    async def _prompt_and_await(self, agent: LiveAgent) -> Any:
         """Called a second time if the agent wanted a log-in."""
         if answer := self._answer:
             self._answer = None
@@ -96,9 +96,8 @@ class Turn:
             return {"stopReason": "cancelled"}
         if self.agent is None:
             await self._prepare(agent)
-            if agent.runtime.failure:
-                raise agent.runtime.failure
-            self._parts.ledger.send(self.run)
+            agent.check_alive()
+            self._parts.ledger.mark_running(self.run)
         return await self._send(agent)
 
     async def _prepare(self, agent: LiveAgent) -> None:
@@ -107,7 +106,7 @@ class Turn:
             before_prompt = run.first_seq - 1 if run.first_seq else session.feed.head
             told = text_block(await recap(session.feed, session.record.context_from or 0, before_prompt))
             self._request, self._has_recap = {**self._request, "prompt": [told, *self._request["prompt"]]}, True
-        self._parts.inheritance.take(session, run.given_by)  # again: waking may have taken long
+        self._parts.inheritance.refresh(session)  # waking may have taken long
         await configure(agent, self._parts.options)
 
     def _needs_recap(self) -> bool:

@@ -29,7 +29,7 @@ class Guards:
     def check_spawn(self, parent: Session, cwd: str | None) -> str:
         """Return the child's directory."""
         record, max_depth = parent.record, self.settings.current.subagents.max_depth
-        _check_not_killed(parent)
+        self.check_not_killed(parent)
         if len(record.owner.lineage) >= max_depth:
             raise Refused("max_depth", f"Sub-agents nest at most {max_depth} deep. Do this task yourself.")
         self._check_slots(parent)
@@ -40,9 +40,14 @@ class Guards:
 
     def check_send(self, sender: Session, target: Session) -> None:
         """Waking a finished sub-agent takes a slot, as spawning it did."""
-        _check_not_killed(sender)
+        self.check_not_killed(sender)
         if not target.has_work and (parent := self.sessions.parent(target)):
             self._check_slots(parent)
+
+    def check_not_killed(self, session: Session) -> None:
+        """Its process may live a moment longer, and must not start what the kill has just missed."""
+        if session.record.aborted_last_run or session.deleted:
+            raise Refused("requester_killed", f"Session {session.key!r} was killed; prompt it again first.")
 
     async def ask_person(self, session: Session, title: str, text: str) -> None:
         """Agents' own defaults differ, so reaching another agent could be a way around this one's approvals."""
@@ -70,9 +75,3 @@ class Guards:
             raise Refused("max_children", f"{limits.max_children} sub-agents of this session {advice}")
         if len(parents) >= limits.max_running:
             raise Refused("max_running", f"{limits.max_running} sub-agents {advice}")
-
-
-def _check_not_killed(session: Session) -> None:
-    """Its process may live a moment longer, and must not start what the kill has just missed."""
-    if session.record.aborted_last_run or session.deleted:
-        raise Refused("requester_killed", f"Session {session.key!r} was killed; prompt it again first.")

@@ -47,6 +47,8 @@ class Messaging:
             run.record.given_by, run.record.reports_to_parent = ancestor.key, ancestor.key == owner.parent_session_key
         # A turn that began in other modes than the sender's may allow more than the sender has now.
         may_join = mode == "steer" and not (ancestor and self.inheritance.modes_differ(session, ancestor))
+        if sender:
+            self.guards.check_not_killed(sender)
         if may_join and (steered := await self.sending.steer(run, key)):
             return Sent(steered.run_id, steered.status, "steer")
         if sender:

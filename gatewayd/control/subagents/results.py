@@ -38,7 +38,7 @@ class Results:
             if run and not _waits_on_itself(caller, session):
                 with anyio.move_on_after(seconds):
                     await run.ended.wait()
-            return await _outcome(session, record)
+            return await _outcome(session, record, "\n\n" if parent else "")
 
     def note_given(self, caller: Caller, session: Session, outcome: Outcome) -> None:
         """While the daemon stops, the parent's turn is ending too, so it has to be told afterwards."""
@@ -62,11 +62,12 @@ def _waits_on_itself(caller: Caller, session: Session) -> bool:
     return session.key in waiter.record.owner.tree_roots
 
 
-async def _outcome(session: Session, record: RunRecord) -> Outcome:
+async def _outcome(session: Session, record: RunRecord, separator: str) -> Outcome:
+    """A parent gets its child's messages apart, as in a hand-over. Anyone else gets them as they were streamed."""
     outcome = Outcome(run_id=record.run_id, key=record.key, status=record.status, text="", held=record.state == "held")
     outcome.stop_reason, outcome.error = record.stop_reason, record.error
     if record.first_seq is not None:
         through = record.last_seq or session.feed.head
-        text = "".join(await read_answer(session.feed, record.first_seq, through, MESSAGE_BYTES))
+        text = separator.join(await read_answer(session.feed, record.first_seq, through, MESSAGE_BYTES))
         outcome.text, outcome.truncated = text[-MESSAGE_BYTES:], len(text) > MESSAGE_BYTES
     return outcome

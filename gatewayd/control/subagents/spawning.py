@@ -1,4 +1,4 @@
-"""`sessions.spawn`: a child session, and its first run. `Reports` hands that run's result to the parent."""
+"""`sessions.spawn`: a child session, and its first run."""
 
 from dataclasses import dataclass
 
@@ -62,5 +62,6 @@ class Spawning:
             additional_directories=parent.record.additional_directories if same_agent else (),
         )
         request = {"prompt": [text_block(task)]}
+        # When a run that `reports_to_parent` ends, the ledger calls `Reports.hand_over_result`.
         run = new_run(child, request, timeout_seconds=timeout_seconds, reports_to_parent=True, given_by=parent.key)
         return self.scheduler.submit(run)

@@ -51,7 +51,7 @@ def _conversation_only(part: Part) -> Part | None:
 
 def _newest(feed: Feed, after: int, through: int, trim: Trim, length: int, longest: int) -> Iterator[list[Part]]:
     """Messages, the newest first, until they hold more than `length`. None counts for more than `longest`."""
-    rewind, size = Rewind(feed, after, through, trim), 0
+    rewind, size = Rewind(feed, after, through, trim, with_calls=trim is not _answer_only), 0
     while (whole := rewind.step()) is not None:
         yield whole
         size += sum(min(len(part.text), longest) for part in whole)

@@ -80,6 +80,7 @@ class Follower:
         peer.on_close.append(self.detach)
 
     def render(self, batch: Batch) -> list[bytes]:
+        """`AcpViewer` (acp/viewer.py) has the editor's form, and api/subscriptions.py a script's."""
         raise NotImplementedError
 
     def send(self, messages: list[bytes]) -> None:

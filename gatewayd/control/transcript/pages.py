@@ -13,6 +13,7 @@ PAGE_BYTES = 4 * 1024 * 1024
 MESSAGE_BYTES = 2 * PAGE_BYTES  # a longer message is split
 
 _OVERHEAD_BYTES = 100
+_MAX_OVERLAPPING_CALLS = 256
 _LOOK_BACK_PIECES = 256  # at least 64 MiB: some calls never had a start, and each would cost the whole history
 
 
@@ -115,7 +116,8 @@ class _PageReader:
         text, calls = self._rewind.loose_text, [part for part in self._loose_on_page() if part.call is not None]
         if self._found and text and self._size + _size(text) > PAGE_BYTES:
             self._floor = self._found[-1].seq
-        elif sum(map(_size, calls)) > MESSAGE_BYTES:  # they are given as they are, and the next page has their start
+        elif len(calls) > self._limit + _MAX_OVERLAPPING_CALLS or sum(map(_size, calls)) > MESSAGE_BYTES:
+            # They are given as they are. If they have a start, an older page has it.
             self._floor = min(part.seq for part in self._found[-1:] + calls)
             self._found += calls
             self._rewind.loose_calls = [part for part in self._rewind.loose_calls if part.seq > self._newest]

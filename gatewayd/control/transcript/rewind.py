@@ -4,25 +4,31 @@ Each piece of the journal is folded forward. What it leaves without a beginning 
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 
-from gatewayd.control.transcript.entries import join_text, parse
+from gatewayd.control.transcript.entries import TOOL_KINDS, heads_of, join_text, parse
 from gatewayd.control.transcript.feed import Feed
-from gatewayd.control.transcript.folding import Folder, Part, read_update
+from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED, Folder, Part, read_update
 from gatewayd.store.journal import Batch
 
 Trim = Callable[[Part], Part | None]  # gives what is wanted of a part
+
+_CALL_KINDS = TOOL_KINDS | {APPROVAL_ASKED, APPROVAL_ANSWERED}
 
 
 class Rewind:
     """Reads the entries from `through` down to, but not including, `after`."""
 
-    def __init__(self, feed: Feed, after: int, through: int, trim: Trim = lambda part: part) -> None:
+    def __init__(
+        self, feed: Feed, after: int, through: int, trim: Trim = lambda part: part, *, with_calls: bool = True
+    ) -> None:
         self.text_through = through  # above this seq only tool calls are read
         # What has been read of messages that may begin further back.
         self.loose_text: Part | None = None
         self.loose_calls: list[Part] = []
         self._pieces = feed.journal.backward(feed.row_id, after, through)
         self._trim = trim
+        self._with_calls = with_calls
 
     @property
     def loose(self) -> list[Part]:
@@ -49,14 +55,31 @@ class Rewind:
             if batch.role == "end":
                 yield None
                 continue
-            cut = max(0, self.text_through + 1 - batch.first_seq)
-            calls = [(index, entry) for index, entry in enumerate(batch.entries[cut:], cut) if b"toolCall" in entry]
-            for index, entry in join_text(batch.entries[:cut]) + calls:
-                part = read_update(parse(entry), batch.role)
-                if part and (index < cut or part.call is not None):
-                    part.seq = part.last_seq = batch.first_seq + index
-                    part.at = batch.at
-                    yield self._trim(part)
+            index = 0
+            for is_call, group in groupby(batch.entries, _is_about_a_call):
+                entries, first_seq = list(group), batch.first_seq + index
+                index += len(entries)
+                if not is_call:
+                    yield from self._read(
+                        batch, first_seq, join_text(entries[: max(0, self.text_through + 1 - first_seq)])
+                    )
+                elif self._with_calls:
+                    yield from self._read(batch, first_seq, enumerate(entries))
+                else:
+                    yield None
+
+    def _read(self, batch: Batch, first_seq: int, entries: Iterable[tuple[int, bytes]]) -> Iterator[Part | None]:
+        for index, entry in entries:
+            part = read_update(parse(entry), batch.role)
+            if part and (first_seq + index <= self.text_through or part.call is not None):
+                part.seq = part.last_seq = first_seq + index
+                part.at = batch.at
+                yield self._trim(part)
+
+
+def _is_about_a_call(entry: bytes) -> bool:
+    """Without parsing it. Inside a string the quotes would be escaped, but a chunk's `_meta` may name a call."""
+    return b'"toolCall' in entry and (b'_chunk"' not in entry or heads_of([entry])[0].kind in _CALL_KINDS)
 
 
 def _fold(folder: Folder, parts: Iterable[Part | None]) -> list[Part]:
