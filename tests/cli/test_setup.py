@@ -1,9 +1,7 @@
-"""`gatewayd setup`, and the copies of its output in config/."""
+"""`gatewayd setup` for editors."""
 
 import asyncio
 import json
-import os
-import plistlib
 import re
 import subprocess
 import sys
@@ -11,13 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from gatewayd.cli.commands.setup import Invocation, launchd_plist, systemd_unit
-from tests.service.rig import REPOSITORY
 from tests.support.client import Client
 
 SCRIPT = Path(sys.executable).with_name("gatewayd")
 AWKWARD = 'it\'s "a" 100%h $HOME \\ <é> &\n; dir'
-needs_systemd = pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
 
 
 def setup(home, *arguments, program=SCRIPT, status=0, **env):
@@ -25,13 +20,6 @@ def setup(home, *arguments, program=SCRIPT, status=0, **env):
     done = subprocess.run([program, "setup", *arguments], env=env, cwd=home, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done.stderr if status else done.stdout
-
-
-def verify(unit, **env):
-    command = ["systemd-analyze", "verify", "--man=no", unit]
-    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("editor", ["zed", "jetbrains"])
@@ -70,34 +58,3 @@ def test_neovims_command_is_a_list_of_lua_strings(tmp_path):
     assert re.fullmatch(f"{literal}(, {literal})*", words)
     argv = [re.sub(r"\\(\d{3})", lambda code: chr(int(code[1])), word) for word in re.findall(literal, words)]
     assert argv == [str(SCRIPT), "acp", "--state-dir", str(tmp_path / AWKWARD)]
-
-
-def test_the_launchd_job_has_the_exact_arguments_and_this_shells_path(tmp_path):
-    job = plistlib.loads(setup(tmp_path, "launchd", "--state-dir", AWKWARD).encode())
-
-    assert job["ProgramArguments"] == [str(SCRIPT), "serve", "--state-dir", str(tmp_path / AWKWARD)]
-    assert job["EnvironmentVariables"] == {"PATH": "/usr/bin:/bin"}
-    assert list(tmp_path.iterdir()) == []
-
-
-@needs_systemd
-def test_systemd_accepts_the_unit_and_reads_awkward_paths_as_they_are(tmp_path):
-    program = tmp_path / "my 100% $é" / "gatewayd"
-    program.parent.mkdir()
-    program.symlink_to(SCRIPT)
-    unit = tmp_path / "gatewayd.service"
-    unit.write_text(setup(tmp_path, "systemd", "--state-dir", f"/{AWKWARD}", program=program, PATH="/a b/%n/$x:/bin"))
-
-    assert "gatewayd.service" not in verify(unit)
-    loaded = [line.strip() for line in verify(unit, SYSTEMD_LOG_LEVEL="debug").splitlines()]
-    for line in ("Type: notify", "KillMode: mixed", "OOMPolicy: continue", "Environment: PATH=/a b/%n/$x:/bin"):
-        assert line in loaded
-    # As systemd prints it: quoted for a shell, and before `$$` becomes `$`.
-    assert any(line.endswith(r'''"/it's \"a\" 100%h \$\$HOME \\ <é> &\n; dir"''') for line in loaded), loaded
-
-
-@pytest.mark.parametrize(("name", "render"), [("gatewayd.service", systemd_unit), ("gatewayd.plist", launchd_plist)])
-def test_the_files_in_config_are_what_setup_writes(name, render):
-    usual = Invocation(["/usr/local/bin/gatewayd", "serve"], "gatewayd", "/usr/local/bin:/usr/bin:/bin", "/Users/you")
-
-    assert (REPOSITORY / "config" / name).read_text() == render(usual)

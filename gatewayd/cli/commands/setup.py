@@ -2,7 +2,6 @@
 
 import json
 import os
-import plistlib
 import re
 import sys
 from collections.abc import Callable
@@ -10,11 +9,10 @@ from typing import NamedTuple
 
 import click
 
+from gatewayd.cli.commands import service_files
 from gatewayd.cli.common import gateway_options, json_option
 from gatewayd.cli.display.text import print_json
 from gatewayd.client.target import Target
-
-_STOP_SECONDS = 30
 
 
 class Invocation(NamedTuple):
@@ -57,52 +55,6 @@ require("codecompanion").setup({{
 """
 
 
-def _systemd_word(word: str) -> str:
-    """systemd.syntax(7), with `%` kept from being a specifier."""
-    if re.fullmatch(r"[\w/.:=-]+", word, re.ASCII):
-        return word
-    return '"' + re.sub(r'[\x00-\x1f"\\]', lambda match: f"\\x{ord(match[0]):02x}", word).replace("%", "%%") + '"'
-
-
-def systemd_unit(run: Invocation) -> str:
-    program, *arguments = run.argv
-    words = [program, *(argument.replace("$", "$$") for argument in arguments)]  # only arguments have variables
-    return f"""\
-[Unit]
-Description=gatewayd, the daemon between editors and coding agents
-
-[Service]
-Type=notify
-ExecStart={" ".join(map(_systemd_word, words))}
-ExecReload=/bin/sh -c 'kill -HUP $MAINPID'
-Environment={_systemd_word(f"PATH={run.search_path}")}
-Restart=on-failure
-RestartSec=1
-# TERM goes to the daemon alone, which stores the interrupted turns and then ends its agents.
-KillMode=mixed
-TimeoutStopSec={_STOP_SECONDS}
-# An agent that runs out of memory must not take the other sessions with it.
-OOMPolicy=continue
-
-[Install]
-WantedBy=default.target
-"""
-
-
-def launchd_plist(run: Invocation) -> str:
-    job = {
-        "Label": "gatewayd",
-        "ProgramArguments": run.argv,
-        "EnvironmentVariables": {"PATH": run.search_path},
-        "RunAtLoad": True,
-        "KeepAlive": {"SuccessfulExit": False},  # so that `gatewayd stop` stops it
-        "ExitTimeOut": _STOP_SECONDS,
-        "ProcessType": "Interactive",  # or macOS throttles the agents' builds
-        "StandardErrorPath": os.path.join(run.home, "Library/Logs/gatewayd.log"),
-    }
-    return plistlib.dumps(job, sort_keys=False).decode()
-
-
 class _Kind(NamedTuple):
     render: Callable[[Invocation], str]
     is_service: bool
@@ -113,18 +65,8 @@ _KINDS = {
     "zed": _Kind(zed_settings, False, "Merge this into Zed's settings.json (`zed: open settings file`)."),
     "jetbrains": _Kind(_json_settings, False, "Merge this into ~/.jetbrains/acp.json."),
     "neovim": _Kind(neovim_settings, False, "Merge this into your setup of codecompanion.nvim."),
-    "systemd": _Kind(
-        systemd_unit,
-        True,
-        "Save this as ~/.config/systemd/user/gatewayd.service, then run:\n"
-        "  gatewayd stop; systemctl --user enable --now gatewayd",
-    ),
-    "launchd": _Kind(
-        launchd_plist,
-        True,
-        "Save this as ~/Library/LaunchAgents/gatewayd.plist, then run:\n"
-        "  gatewayd stop; launchctl bootstrap gui/$(id -u) ~/Library/LaunchAgents/gatewayd.plist",
-    ),
+    "systemd": _Kind(service_files.systemd_unit, True, service_files.SYSTEMD_ADVICE),
+    "launchd": _Kind(service_files.launchd_plist, True, service_files.LAUNCHD_ADVICE),
 }
 
 
