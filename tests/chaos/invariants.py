@@ -5,21 +5,26 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from tests.chaos.delivery import check_prompts, check_results
 from tests.chaos.junk import check_log, check_messages, response_counts
 from tests.support.client import Client, RpcError
 from tests.support.waiting import until
 
 TURN_END = "_gatewayd/turn_end"
+APPROVAL_ASKED, APPROVAL_ANSWERED = "_gatewayd/approval", "_gatewayd/approval_answer"
 SETTLING_SECONDS = 60  # an agent that keeps crashing is woken with back-off
 
 
 async def settle(world, auditor):
-    """Nothing is cancelled here: whatever is under way has to end by itself."""
+    """Nothing is cancelled here: whatever is under way has to end by itself, once it is allowed and released."""
 
     async def under_way():
         for approval in (await auditor.call("approvals.list"))["approvals"]:
             with suppress(RpcError):
                 await auditor.call("approvals.resolve", approvalId=approval["approvalId"], optionId="allow")
+        for row in (await auditor.call("sessions.list", activity="held", limit=1000))["sessions"]:
+            with suppress(RpcError):  # it is being deleted
+                await auditor.call("sessions.continue", key=row["key"])
         found = [request for client in world.clients for request in unanswered(client)]
         found += [call for call in world.calls if not call.done()]
         status = await auditor.call("gateway.status")
@@ -88,9 +93,20 @@ async def check_runs(world, auditor, journals):
         assert status == begun[run_id][1]["status"] if run_id in begun else status in ("cancelled", "killed")
     for text, ending in begun.values():
         assert world.stop_reasons.get(text, ending["stopReason"]) == ending["stopReason"]
-    prompts = (each["params"]["prompt"][-1]["text"] for each in world.daemon.agent_received("session/prompt"))
-    assert [text for text, times in Counter(prompts).items() if times > 1 and text.startswith("!")] == []
     return Counter(ending["status"] for _, ending in begun.values())
+
+
+def check_nothing_is_open(journal):
+    """With every process closed, nothing could finish a tool call or take an answer."""
+    calls = {}
+    for update in journal.updates():
+        if update["sessionUpdate"] in ("tool_call", "tool_call_update") and "status" in update:
+            calls[update["toolCallId"]] = update["status"]
+    assert set(calls.values()) <= {"completed", "failed"}, f"a tool call is open: {calls}"
+    asked, answered = (
+        sorted(each["approvalId"] for each in journal.updates(kind)) for kind in (APPROVAL_ASKED, APPROVAL_ANSWERED)
+    )
+    assert asked == answered, f"approvals asked: {asked}; answered: {answered}"
 
 
 async def check_viewer(viewer, journal, view):
@@ -103,7 +119,7 @@ async def check_viewer(viewer, journal, view):
 
 
 async def check_all(world):
-    """Return how many runs ended in each way."""
+    """Return how many runs ended in each way, and how much else there was to check."""
     auditor = await world.daemon.connect()
     await settle(world, auditor)
     for call in world.calls:
@@ -119,6 +135,11 @@ async def check_all(world):
             if viewer.key in journals.keys() - world.deleted:
                 await check_viewer(viewer, journals[viewer.key], view)
     outcomes = await check_runs(world, auditor, journals)
+    for journal in journals.values():
+        check_nothing_is_open(journal)
+        outcomes["holds"] += journal.notices().count("queue_held")
+    check_prompts(world, journals)
+    outcomes["results owed"] = check_results(world, journals)
     check_log(world.daemon)
     await auditor.close()
     return outcomes

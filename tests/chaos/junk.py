@@ -71,5 +71,6 @@ def check_messages(client):
 
 def check_log(daemon):
     """Every `internal_error` is logged, also that of a notification or a background task."""
-    faults = {line[-1200:] for line in daemon.log().splitlines() if "internal_error" in line or "Traceback" in line}
+    signs = ("internal_error", "Traceback", "IllegalMove")
+    faults = {line[-1200:] for line in daemon.log().splitlines() if any(sign in line for sign in signs)}
     assert not faults, "\n\n".join(faults)

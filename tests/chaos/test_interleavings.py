@@ -2,16 +2,16 @@
 
 import asyncio
 import random
+from collections import Counter
 
 import pytest
 
 from tests.chaos.invariants import check_all
-from tests.chaos.world import LIVE_KEYS, User, World
+from tests.chaos.world import AGENT_SETUP, LIVE_KEYS, User, World
 
 TRANSPORTS = ["socket", "socket", "websocket", "stdio"]
 # Tight enough that runtimes are evicted, both for being idle and to make room.
 RUNTIME = {"idle_ttl": 0.3, "background_ttl": 0.3, "max_runtimes": 4, "cancel_grace": 0.3, "kill_grace": 0.2}
-EXITS_ON_REQUEST = "HANDLERS['_exit'] = lambda params: os._exit(3)"
 
 
 async def play_round(world, seed, steps, crashes):
@@ -33,13 +33,16 @@ async def play_round(world, seed, steps, crashes):
     [(0, 2, 30), *(pytest.param(seed, 6, 60, marks=pytest.mark.long) for seed in range(1, 7))],
 )
 async def test_no_interleaving_loses_an_answer_an_ending_an_update_or_a_process(daemon, seed, rounds, steps):
-    daemon.configure(runtime=RUNTIME, agents={"scripted": daemon.agent(EXITS_ON_REQUEST, warm=seed % 2 == 0)})
+    daemon.configure(runtime=RUNTIME, agents={"scripted": daemon.agent(AGENT_SETUP, warm=seed % 2 == 0)})
+    outcomes = Counter()
     for number in range(rounds):
         world = World(daemon, first_number=number * 10_000)
         await world.start_daemon()
         await play_round(world, f"{seed}-{number}", steps, crashes=number % 3)
-        outcomes = await check_all(world)
+        outcomes += await check_all(world)
         for client in world.clients:
             await client.close()
     print(dict(outcomes))
-    assert outcomes["done"] and outcomes["cancelled"], "the run was too tame to show anything"
+    assert all(outcomes[each] for each in ("done", "cancelled", "results owed")), (
+        "the run was too tame to show anything"
+    )

@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import math
 import random
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -14,6 +16,20 @@ from tests.support.waiting import is_running, until
 
 LOST = (OSError, WebSocketException, RpcError)  # what any step may meet while others delete, kill and crash
 LIVE_KEYS = 4
+AGENT_SETUP = """
+import signal
+signal.signal(signal.SIGTERM, lambda *_: None)  # it goes at the end of stdin, so it records all that it was sent
+HANDLERS['_exit'] = lambda params: os._exit(3)
+
+def delegate(params, wait):
+    task = 'for ' + params['prompt'][-1]['text']
+    run = gateway('sessions.spawn', task=task).get('result', {}).get('runId')
+    if run and wait:
+        status = gateway('sessions.wait', runId=run, timeoutSeconds=0.5).get('result', {}).get('status')
+        if status not in (None, 'queued', 'running'):
+            (HOME / f'read-{run}').touch()
+"""
+FAILS = "raise Fail(1, 'no')"
 # Each script ends by itself, except that `ask` waits for an answer.
 SCRIPTS = {
     "pass": 4,
@@ -24,7 +40,9 @@ SCRIPTS = {
     "time.sleep(0.6)": 1,  # deaf to a cancel for longer than `cancel_grace`
     "threading.Timer(0.05, count, [5]).start()": 1,
     "child('deaf'); child('detached')": 1,
-    "gateway('sessions.spawn', task='from an agent')": 1,
+    "delegate(params, wait=False)": 1,
+    "delegate(params, wait=True)": 1,
+    FAILS: 2,
     "count(5); os._exit(3)": 1,
 }
 STEPS = {
@@ -34,6 +52,8 @@ STEPS = {
     "watch": 2,
     "prompt": 10,
     "send": 6,
+    "fail_twice": 1,
+    "continue_queue": 2,
     "withdraw": 1,
     "cancel": 3,
     "approve": 5,
@@ -59,6 +79,25 @@ class Viewer:
     attached: bool = False
 
 
+@dataclass
+class Span:
+    """When a request about a session was under way, in the journal's milliseconds."""
+
+    key: str
+    with_descendants: bool
+    began: float
+    ended: float = math.inf
+
+
+@contextmanager
+def noted_in(spans, key, *, with_descendants=False):
+    spans.append(span := Span(key, with_descendants, time.time() * 1000 - 1))
+    try:
+        yield
+    finally:
+        span.ended = time.time() * 1000 + 1
+
+
 class World:
     """The daemon, and the record of what was done to it."""
 
@@ -69,6 +108,12 @@ class World:
         self.clients = []
         self.editors = []
         self.subscribers = []
+        self.prompts = {}  # the text of each that was tried -> its session's key, if that is known
+        self.parents = {}  # the text of a user's `sessions.spawn` -> the parent's key
+        self.accepted = set()  # those that gatewayd is known to have taken
+        self.began = time.time() * 1000  # the journals also have the turns of earlier worlds
+        self.closings = []  # a span for each close, reset, kill and delete
+        self.exits = []  # and for each agent that was told to exit
         self.runs = {}  # runId -> key
         self.stop_reasons = {}  # a prompt's text -> what its editor was told
         self.calls = set()
@@ -147,8 +192,14 @@ class User:
             else:
                 self.world.launch(call)
 
-    def script(self, rng):
-        return f"!say('<{next(self.world.numbers)}>'); {pick(rng, SCRIPTS)}"
+    def script(self, rng, key, body=None):
+        text = f"!say('<{next(self.world.numbers)}>'); {body or pick(rng, SCRIPTS)}"
+        self.world.prompts[text] = key
+        return text
+
+    async def send_text(self, key, text, **options):
+        self.world.runs[await self.api.send_to(key, text, **options)] = key
+        self.world.accepted.add(text)
 
     async def create(self, rng, _):
         key = f"session-{next(self.world.numbers)}"
@@ -178,12 +229,22 @@ class User:
             await client.close()
 
     async def prompt(self, rng, _):
-        text = self.script(rng)
+        text = self.script(rng, self.editor.key)
         self.world.stop_reasons[text] = await self.editor.client.prompt(self.editor.session_id, text)
+        self.world.accepted.add(text)
 
     async def send(self, rng, key):
         options = {"mode": rng.choice(["followup", "interrupt", "steer"]), "timeoutSeconds": rng.choice([0.1, 60, 60])}
-        self.world.runs[await self.api.send_to(key, self.script(rng), **options)] = key
+        await self.send_text(key, self.script(rng, key), **options)
+
+    async def fail_twice(self, rng, key):
+        """Which holds whatever is queued behind."""
+        await asyncio.gather(*(self.send_text(key, self.script(rng, key, body)) for body in (FAILS, FAILS, None)))
+
+    async def continue_queue(self, _, key):
+        queue = (await self.api.status(key))["queue"]  # the only sign that a prompt whose editor then leaves was taken
+        self.world.accepted |= {run["text"] for run in queue} & self.world.prompts.keys()
+        await self.api.call("sessions.continue", key=key)
 
     async def withdraw(self, rng, _):
         client = rng.choice(self.world.clients)
@@ -203,24 +264,33 @@ class User:
             await self.api.call("approvals.resolve", approvalId=approval["approvalId"], optionId="allow")
 
     async def spawn(self, rng, key):
-        spawned = await self.api.call("sessions.spawn", requesterSessionKey=key, task=self.script(rng))
-        self.world.runs[spawned["runId"]] = self.world.add_key(spawned["childSessionKey"])
+        task = self.script(rng, None)
+        self.world.parents[task] = key
+        spawned = await self.api.call("sessions.spawn", requesterSessionKey=key, task=task)
+        child = self.world.add_key(spawned["childSessionKey"])
+        self.world.runs[spawned["runId"]] = self.world.prompts[task] = child
+        self.world.accepted.add(task)
 
     async def set_mode(self, rng, key):
         await self.api.call("sessions.patch", key=key, runtimeOptions={"modeId": rng.choice(["plan", "default"])})
 
     async def kill(self, _, key):
-        await self.api.call("sessions.kill", key=key)
+        with noted_in(self.world.closings, key, with_descendants=True):
+            await self.api.call("sessions.kill", key=key)
 
     async def close(self, _, key):
-        await self.api.call("sessions.close", key=key)
+        with noted_in(self.world.closings, key):
+            await self.api.call("sessions.close", key=key)
 
     async def reset(self, _, key):
-        await self.api.call("sessions.reset", key=key)
+        with noted_in(self.world.closings, key):
+            await self.api.call("sessions.reset", key=key)
 
     async def delete(self, _, key):
         self.world.deleted.add(key)
-        await self.api.call("sessions.delete", key=key)
+        with noted_in(self.world.closings, key, with_descendants=True):
+            await self.api.call("sessions.delete", key=key)
 
     async def crash_agent(self, _, key):
-        await self.api.call("_exit", sessionId=(await self.api.status(key))["sessionId"])
+        with noted_in(self.world.exits, key):
+            await self.api.call("_exit", sessionId=(await self.api.status(key))["sessionId"])

@@ -17,11 +17,8 @@ def on_stdin_closed():
 
 
 async def start_patched(daemon, patch, **settings):
-    """Start it with `patch`, which is Python, run first. Wrappers and scripted agents ignore PYTHONPATH."""
-    directory = daemon.root / "patch"
-    directory.mkdir()
-    (directory / "sitecustomize.py").write_text(patch)
-    await daemon.start(spawn_options={"env": {"PYTHONPATH": str(directory)}}, **settings)
+    """Never forked, so that `patch` runs before gatewayd's imports too."""
+    await daemon.start(spawn_options={}, patch=patch, **settings)
 
 
 async def crash_with_wrapper(daemon, wrapper):

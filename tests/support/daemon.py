@@ -82,16 +82,18 @@ class Daemon:
         out, err = await process.communicate(stdin)
         return process.returncode, out.decode(), err.decode()
 
-    async def start(self, setup="", *, spawn_options=None, **settings):
-        """With no arguments it keeps the config that was last written."""
+    async def start(self, setup="", *, spawn_options=None, patch="", **settings):
+        """With no arguments it keeps the config that was last written. `patch` is Python that the daemon runs first."""
         if setup or settings:
             self.configure(setup, **settings)
         if self.forked and spawn_options is None:
-            self.process = await ForkedProcess.start(["serve", *self._where], self.cwd, self.env, self.log_file)
+            self.process = await ForkedProcess.start(["serve", *self._where], self.cwd, self.env, self.log_file, patch)
             self._started.append(self.process)
         else:
             with self.log_file.open("ab") as log:
                 options = {"stdout": asyncio.subprocess.PIPE, "stderr": log, **(spawn_options or {})}
+                if patch:
+                    options["env"] = options.get("env", {}) | self._env_with(patch)
                 self.process = await self.spawn("serve", **options)
         assert await self.process.stdout.readline(), self.log_file.read_text()
         return self
@@ -191,6 +193,13 @@ class Daemon:
                 process._transport.close()  # or unread output would keep `wait` waiting
                 await process.wait()
         assert "Traceback" not in self.log(), self.log()
+
+    def _env_with(self, patch):
+        """Wrappers and scripted agents ignore PYTHONPATH."""
+        directory = self.root / "patch"
+        directory.mkdir(exist_ok=True)
+        (directory / "sitecustomize.py").write_text(patch)
+        return {"PYTHONPATH": str(directory)}
 
     def _own(self, client):
         self._clients.append(client)

@@ -21,7 +21,7 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def _run(arguments, cwd, env, stdout, log_file):
+def _run(arguments, cwd, env, stdout, log_file, patch):
     from gatewayd.__main__ import main
 
     os.setsid()
@@ -34,6 +34,7 @@ def _run(arguments, cwd, env, stdout, log_file):
         os.dup2(log.fileno(), 2)
     sys.stdout, sys.stderr = (open(descriptor, "w", buffering=1, closefd=False) for descriptor in (1, 2))  # noqa: SIM115
     sys.argv = ["gatewayd", *arguments]
+    exec(patch, {})
     main()
 
 
@@ -41,11 +42,12 @@ class ForkedProcess:
     """As much of `asyncio.subprocess.Process` as the tests use."""
 
     @classmethod
-    async def start(cls, arguments, cwd, env, log_file):
-        self = cls()
+    async def start(cls, arguments, cwd, env, log_file, patch=""):
+        """`patch` is Python that runs first, but after the imports."""
+        self, words = cls(), list(map(str, arguments))
         reader, writer = _CONTEXT.Pipe(duplex=False)
         with writer:
-            self._process = _CONTEXT.Process(target=_run, args=(list(map(str, arguments)), cwd, env, writer, log_file))
+            self._process = _CONTEXT.Process(target=_run, args=(words, cwd, env, writer, log_file, patch))
             self._process.start()
         self.pid = self._process.pid
         self.stdout = asyncio.StreamReader()
