@@ -101,9 +101,11 @@ class Web:
             return _response(HTTPStatus.FORBIDDEN, "This Host is not the gateway's; see `web.allowed_hosts`.")
         if not origin_is_ours(headers, web.allowed_origins):
             return _response(HTTPStatus.FORBIDDEN, "This Origin is not allowed; see `web.allowed_origins`.")
-        if request.method != "GET":
-            return _response(HTTPStatus.METHOD_NOT_ALLOWED, "Only GET is served. ACP is a WebSocket at /acp.")
         path = request.path.partition("?")[0]
+        if request.method not in (methods := ("GET",) if path == "/acp" else ("GET", "HEAD")):
+            refusal = _response(HTTPStatus.METHOD_NOT_ALLOWED, "This method is not served. ACP is a WebSocket at /acp.")
+            refusal.headers["Allow"] = ", ".join(methods)
+            return refusal
         if path == "/healthz":
             return _response(HTTPStatus.OK, "ok")
         ready = self.ready and self._gateway.scheduler.accepting and self._housekeeping.store_is_well

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from http import HTTPStatus
 
+from websockets import http11
 from websockets.frames import CloseCode, Frame, Opcode
 from websockets.http11 import Request, Response
 from websockets.protocol import State
@@ -16,6 +18,9 @@ from gatewayd.rpc.channel import Channel
 HANDSHAKE_SECONDS = 10
 PING_SECONDS = 20
 MISSED_PINGS = 3
+# Cookies ignore the port, so a browser sends us those of every site on localhost, in one line of up to 180 times 4 KiB.
+MAX_HEAD_BYTES = 1024 * 1024
+http11.MAX_LINE_LENGTH = 2 * MAX_HEAD_BYTES  # only the limit on the whole applies
 
 _DATA_OPCODES = (Opcode.TEXT, Opcode.BINARY, Opcode.CONT)
 
@@ -43,6 +48,8 @@ class WebSocketChannel(Channel):
         self._message = bytearray()
         self._binary = False
         self._missed_pings = 0
+        self._head_bytes = 0
+        self._answered = False
 
     def upgrade(self, request: Request) -> Response:
         return self._protocol.accept(request)
@@ -78,13 +85,27 @@ class WebSocketChannel(Channel):
         messages = []
         for event in self._protocol.events_received():
             if isinstance(event, Request):
-                self._protocol.send_response(self._route(self, event))
-                self._flush()
+                self._respond(self._route(self, event), with_body=event.method != "HEAD")
             elif isinstance(event, Frame) and event.opcode in _DATA_OPCODES and (message := self._assemble(event)):
                 messages.append(message)
         if messages:
             self.receiver.receive(messages)
+        if not self._answered and self._protocol.handshake_exc is None:
+            self._limit_head(len(data))
         self._flush()
+
+    def _respond(self, response: Response, with_body: bool = True) -> None:
+        self._answered = True
+        if not with_body:
+            response.body = b""
+        self._protocol.send_response(response)
+        self._flush()
+
+    def _limit_head(self, received: int) -> None:
+        self._head_bytes += received
+        if self._head_bytes > MAX_HEAD_BYTES:
+            advice = f"The request's headers are over {MAX_HEAD_BYTES >> 20} MiB. Clear this host's cookies.\n"
+            self._respond(self._protocol.reject(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, advice))
 
     def _assemble(self, frame: Frame) -> bytes | None:
         if frame.opcode is not Opcode.CONT:
@@ -103,7 +124,7 @@ class WebSocketChannel(Channel):
         for data in self._protocol.data_to_send():
             if data:
                 self._write(data)
-            elif self._protocol.parser_exc and self.writer.can_write_eof():
+            elif (self._protocol.parser_exc or self._head_bytes > MAX_HEAD_BYTES) and self.writer.can_write_eof():
                 # The sender is still writing. Closing now would reset the connection and lose the reason we gave.
                 self.writer.write_eof()
             else:
