@@ -18,7 +18,12 @@ from gatewayd.gateway import Gateway
 from gatewayd.rpc.peer import Request
 from gatewayd.shapes import Json, dig
 
-PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+PROTOCOL_VERSIONS = ("2026-07-28", *_HANDSHAKE_VERSIONS)
+_META, _REQUIRED_META = "io.modelcontextprotocol/", ("protocolVersion", "clientCapabilities")
+_CAPABILITIES: Json = {"tools": {}}
+_SERVER_INFO = {"name": "gatewayd", "version": __version__}
+_CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}  # only an upgrade changes the tools, and all get the same
 _MAX_ITEMS = 50
 _MAX_WAIT_SECONDS = 50  # Codex gives up on a tool call after 60
 _HISTORY_CHARACTERS = 32_000
@@ -141,23 +146,44 @@ def _plain(schema: Json, ceiling: float | None) -> Json:
     }
 
 
+class _UnsupportedVersion(GatewayError):
+    code = -32022
+
+
 async def answer_mcp(gateway: Gateway, client: Client, request: Request) -> Json:
-    """`server/discover` is unknown here, which tells a newer client to fall back to `initialize`."""
+    if request.method == "initialize":
+        asked = dig(request.params, "protocolVersion")
+        version = asked if asked in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[0]
+        client.peer.takes_batches = version == "2025-03-26"
+        return {"protocolVersion": version, "capabilities": _CAPABILITIES, "serverInfo": _SERVER_INFO}
+    stateless = _is_stateless(request)
+    result: Json
     match request.method:
-        case "initialize":
-            asked = dig(request.params, "protocolVersion")
-            return {
-                "protocolVersion": asked if asked in PROTOCOL_VERSIONS else PROTOCOL_VERSIONS[0],
-                "capabilities": {"tools": {}},
-                "serverInfo": {"name": "gatewayd", "version": __version__},
-            }
-        case "ping":
-            return {}
+        case "ping" if not stateless:
+            result = {}
+        case "server/discover":
+            result = {"supportedVersions": PROTOCOL_VERSIONS, "capabilities": _CAPABILITIES, **_CACHING}
         case "tools/list":
-            return {"tools": [_describe(name, tool) for name, tool in TOOLS.items()]}
+            result = {"tools": [_describe(name, tool) for name, tool in TOOLS.items()]}
+            result |= _CACHING if stateless else {}
         case "tools/call":
-            return await _call_tool(gateway, client, request)
-    raise MethodNotFound(request.method)
+            result = await _call_tool(gateway, client, request)
+        case _:
+            raise MethodNotFound(request.method)
+    return result | ({"resultType": "complete", "_meta": {f"{_META}serverInfo": _SERVER_INFO}} if stateless else {})
+
+
+def _is_stateless(request: Request) -> bool:
+    """From 2026-07-28 on there is no handshake, and each request names its version."""
+    version, capabilities = (dig(request.params, "_meta", _META + key) for key in _REQUIRED_META)
+    if request.method != "server/discover" and version in (None, *_HANDSHAKE_VERSIONS):
+        return False
+    if isinstance(version, str) and version not in PROTOCOL_VERSIONS:
+        message = f"This server speaks MCP {', '.join(PROTOCOL_VERSIONS)}."
+        raise _UnsupportedVersion("unsupported_version", message, supported=PROTOCOL_VERSIONS, requested=version)
+    if not isinstance(version, str) or not isinstance(capabilities, dict):
+        raise InvalidParams("invalid_params", f"`_meta` needs {' and '.join(_META + key for key in _REQUIRED_META)}.")
+    return True
 
 
 async def _call_tool(gateway: Gateway, client: Client, request: Request) -> Json:

@@ -7,7 +7,7 @@ next is looked at: a cancel finds the prompt before it, and a turn has ended bef
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from gatewayd.codec import check_shape, decode, encode
@@ -29,6 +29,15 @@ class Request:
     method: str
     params: Any
     after_response: Callable[[], object] | None = None  # set by a handler whose result must be seen first
+
+
+@dataclass(slots=True)
+class _Batch:
+    """Its answers go out in one array, once the last is there."""
+
+    unfinished: int = 1  # its requests, and the reading of it
+    answers: list[bytes] = field(default_factory=list)
+    afterwards: list[Callable[[], object]] = field(default_factory=list)
 
 
 class Handler(Protocol):
@@ -53,6 +62,7 @@ def _with_params(message: Json, params: Any) -> Json:
 class Peer:
     handler: Handler
     cancel_method = CANCEL_REQUEST
+    takes_batches = False  # of all that is spoken here, only MCP 2025-03-26 has them
     # Past this much unread output, the other side's requests wait until it reads.
     max_unread_bytes: float = 8 * 1024 * 1024
 
@@ -133,6 +143,15 @@ class Peer:
     def _refuse(self, request_id: RequestId, error: GatewayError) -> None:
         self.send(error_response(request_id, error))
 
+    def _reply(self, answer: bytes, batch: _Batch | None, afterwards: Callable[[], object] | None = None) -> None:
+        if batch:
+            batch.answers.append(answer)
+            batch.afterwards += [afterwards] if afterwards else []
+            return
+        self.send(answer)
+        if afterwards:
+            afterwards()
+
     def input_ended(self) -> None:
         self._input_ended = True
         if not self._pumping:
@@ -175,11 +194,34 @@ class Peer:
             return
         try:
             check_shape(data)
-            self._route(decode(data))
+            message = decode(data)
+            if self.takes_batches and isinstance(message, list):
+                self._route_batch(message)
+            else:
+                self._route(message)
         except GatewayError as error:
             self.reject(error, data)
 
-    def _route(self, message: Any) -> None:
+    def _route_batch(self, messages: list[Any]) -> None:
+        limit = self.max_in_flight()
+        if not 0 < len(messages) <= limit:
+            raise Refused("invalid_request", f"A batch must hold from 1 to {limit} messages.")
+        batch = _Batch()
+        for message in messages:
+            try:
+                self._route(message, batch)
+            except GatewayError as error:
+                batch.answers.append(error_response(None, error))
+        self._count_down(batch)
+
+    def _count_down(self, batch: _Batch) -> None:
+        batch.unfinished -= 1
+        if batch.answers and not batch.unfinished and not self.closed:
+            self.send(b"[%b]" % b",".join(batch.answers))
+            for afterwards in batch.afterwards:
+                afterwards()
+
+    def _route(self, message: Any, batch: _Batch | None = None) -> None:
         if not isinstance(message, dict):
             raise Refused("invalid_request", "A message must be one JSON object; batches are not part of ACP.")
         request_id, method = message.get("id"), message.get("method")
@@ -189,9 +231,14 @@ class Peer:
             self._settle(request_id, message)
         elif not isinstance(method, str) or message.get("jsonrpc") != "2.0":
             error = Refused("invalid_request", 'A request needs "jsonrpc": "2.0" and a `method` that is a string.')
-            self._refuse(request_id, error)
+            if batch:
+                batch.answers.append(error_response(request_id, error))
+            else:
+                self._refuse(request_id, error)
         elif "id" in message:
-            self._accept(Request(request_id, method, message.get("params")))
+            self._accept(Request(request_id, method, message.get("params")), batch)
+        elif method == self.cancel_method and batch:  # a request of the same batch has to begin first
+            self._loop.call_soon(self._cancel, dig(message, "params", "requestId"))
         elif method == self.cancel_method:
             self._cancel(dig(message, "params", "requestId"))
         else:
@@ -209,32 +256,34 @@ class Peer:
         else:
             answer.set_result(response.get("result"))
 
-    def _accept(self, request: Request) -> None:
+    def _accept(self, request: Request, batch: _Batch | None) -> None:
         if len(self._answering) < (limit := self.max_in_flight()):
-            self._answering[self._loop.create_task(self._answer(request))] = request.id
+            self._answering[self._loop.create_task(self._answer(request, batch))] = request.id
+            if batch:
+                batch.unfinished += 1
         else:
             error = Refused("too_many_requests", f"{limit} requests are in flight; wait for an answer.")
-            self.send(error_response(request.id, error))
+            self._reply(error_response(request.id, error), batch)
 
     def _cancel(self, request_id: object) -> None:
         for task, answering in self._answering.items():
             if answering == request_id and not task.cancelling():
                 task.cancel()
 
-    async def _answer(self, request: Request) -> None:
+    async def _answer(self, request: Request, batch: _Batch | None) -> None:
         try:
             result = await self.handler.request(request)
-            self.send(encode({"jsonrpc": "2.0", "id": request.id, "result": result}))
-            if request.after_response:
-                request.after_response()
+            self._reply(encode({"jsonrpc": "2.0", "id": request.id, "result": result}), batch, request.after_response)
         except asyncio.CancelledError:
             if self.cancel_method == CANCEL_REQUEST:  # ACP wants an answer; MCP forbids one
-                self.send(error_response(request.id, RequestCancelled()))
+                self._reply(error_response(request.id, RequestCancelled()), batch)
         except Exception as error:
-            self.send(error_response(request.id, explain(error)))
+            self._reply(error_response(request.id, explain(error)), batch)
         finally:
             if task := asyncio.current_task():
                 del self._answering[task]
+            if batch:
+                self._count_down(batch)
             if self._linger and not self._answering:
                 self.close()
 

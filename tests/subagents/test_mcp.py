@@ -45,6 +45,7 @@ async def test_the_official_client_lists_and_calls_every_tool(daemon, client):
     words = ["-i", *GATEWAYD, "mcp", "--state-dir", str(daemon.state_dir), "--session", "me"]
     async with mcp.Client(mcp.StdioServerParameters(command="env", args=words)) as official:  # `server/discover` first
         schemas = {tool.name: tool.input_schema for tool in (await official.list_tools()).tools}
+        assert official.protocol_version == "2026-07-28"
         called = set()
 
         async def call(name, **arguments):
@@ -79,17 +80,15 @@ async def test_every_session_gets_the_server_and_it_needs_no_environment(daemon,
     command = [server["command"], *server["args"], "--session", "covert"]
     script = f"""!server = subprocess.Popen({command!r}, env={{}}, cwd="/", stdin=-1, stdout=-1)
 out, _ = server.communicate(
-    line(id=0, method="server/discover", params={{}})
-    + line(id=1, method="initialize", params={{"protocolVersion": "2025-06-18", "capabilities": {{}}}})
+    line(id=1, method="initialize", params={{"protocolVersion": "2025-06-18", "capabilities": {{}}}})
     + line(method="notifications/initialized")
     + line(id=2, method="tools/call", params={{"name": "session_status"}})
 )
 say([server.returncode, *map(json.loads, out.splitlines())])"""
 
-    status, discovered, initialized, called = json.loads(await client.turn("me", script))
+    status, initialized, called = json.loads(await client.turn("me", script))
 
     assert status == 0
-    assert discovered["error"]["code"] == -32601
     assert initialized["result"]["protocolVersion"] == "2025-06-18"
     assert json.loads(called["result"]["content"][0]["text"])["key"] == "me"
 
