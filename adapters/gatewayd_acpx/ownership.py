@@ -53,7 +53,9 @@ class Snapshot:
     def _children(self) -> dict[int, list[ProcessFacts]]:
         children: dict[int, list[ProcessFacts]] = {}
         for process in self.processes.values():
-            children.setdefault(process.parent, []).append(process)
+            # Only a fork joins a kernel session, so its members descend from its leader, even once they are orphans.
+            for ancestor in {process.parent, process.session} - {process.pid}:
+                children.setdefault(ancestor, []).append(process)
         return children
 
 

@@ -16,12 +16,27 @@ from gatewayd_acpx.lease import INSTANCE_VARIABLE, LEASE_VARIABLE, ProcessId
 from gatewayd_acpx.ownership import ProcessFacts, Snapshot
 from gatewayd_wrapper import wrapper
 
+_EMPTY_MAY_BE_HIDDEN = sys.platform == "darwin"  # it gives the environment of Apple's own programs as empty
+
 
 class ProcessTable(Protocol):
     async def snapshot(self, since: int) -> Snapshot:
         """Taken after this call began; argv and marks are read from start time `since` on. May raise OSError."""
 
     def send_signal(self, process: ProcessId, number: int) -> None: ...
+
+
+def read_without_proc(pid: int) -> wrapper.Process | None:
+    """For macOS. It works on Linux too, where a test keeps watch on psutil's private name."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        # The public create_time() is shifted when the clock is set; the kernel's own value never changes.
+        start = round(process._proc.create_time(monotonic=True) * 1e6)  # type: ignore[attr-defined]
+        return wrapper.Process(pid, process.ppid(), os.getpgid(pid), os.getsid(pid), start)
+    except (psutil.Error, OSError):
+        return None
 
 
 if sys.platform == "linux":
@@ -34,17 +49,7 @@ if sys.platform == "linux":
         wrapper.send_signal(process.pid, process.start, number)
 
 else:
-
-    def read_process(pid: int) -> wrapper.Process | None:
-        try:
-            process = psutil.Process(pid)
-            if process.status() == psutil.STATUS_ZOMBIE:
-                return None
-            # The public create_time() is shifted when the clock is set; the kernel's own value never changes.
-            start = round(process._proc.create_time(monotonic=True) * 1e6)
-            return wrapper.Process(pid, process.ppid(), os.getpgid(pid), os.getsid(pid), start)
-        except (psutil.Error, OSError):
-            return None
+    read_process = read_without_proc
 
     def boot_id() -> str:
         import subprocess
@@ -71,8 +76,9 @@ def read_facts(pid: int, since: int = 0) -> ProcessFacts | None:
     if process.start >= since:
         with contextlib.suppress(psutil.Error, OSError):
             details = psutil.Process(pid)
-            argv, env = details.cmdline(), details.environ()
-            marks = {name: env[name] for name in (LEASE_VARIABLE, INSTANCE_VARIABLE) if name in env}
+            argv = details.cmdline()
+            if (env := details.environ()) or not _EMPTY_MAY_BE_HIDDEN:
+                marks = {name: env[name] for name in (LEASE_VARIABLE, INSTANCE_VARIABLE) if name in env}
     return ProcessFacts(pid, process.parent, process.group, process.session, process.start, tuple(argv), marks)
 
 

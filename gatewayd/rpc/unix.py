@@ -33,9 +33,10 @@ class _UnixChannel(LineChannel):
 
     def eof_received(self) -> bool:
         """Only a client that has merely finished sending can still be given its answers."""
-        hang_up = select.poll()
-        hang_up.register(self.writer.get_extra_info("socket"), select.POLLHUP)
-        self.lost = bool(hang_up.poll(0))
+        writing = select.poll()
+        # Ask about writing alone: asked about POLLHUP, macOS looks at the reading side, which has ended either way.
+        writing.register(self.writer.get_extra_info("socket"), select.POLLOUT)
+        self.lost = any(events & select.POLLHUP for _, events in writing.poll(0))
         return super().eof_received()
 
 

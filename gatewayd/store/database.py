@@ -18,6 +18,8 @@ from gatewayd.store.schema import MIGRATIONS
 
 _WAL_PAGES = 8192  # starting the WAL over stalls the loop for an fsync or three, so not before 32 MiB
 _SMALL_STEP_PAGES = 256
+# On macOS a plain fsync stops at the drive's cache, which may reorder writes. Elsewhere this changes nothing.
+_REAL_SYNCS = "PRAGMA checkpoint_fullfsync = ON; PRAGMA fullfsync = ON"
 
 
 class Database:
@@ -32,7 +34,7 @@ class Database:
                 f"""
                 PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
                 PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {2 * _WAL_PAGES * 4096};
-                PRAGMA secure_delete = ON;
+                PRAGMA secure_delete = ON; {_REAL_SYNCS};
                 """
             )
             _migrate(self._connection)
@@ -40,6 +42,7 @@ class Database:
             raise unreadable(path, str(error)) from None
         self.execute = self._connection.execute
         self._checkpointer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._checkpointer.executescript(_REAL_SYNCS)
         self._checkpointing = asyncio.Lock()
         self._checkpointed_changes = 0
         self._depth = 0
@@ -146,7 +149,7 @@ def _create(path: str) -> None:
     draft = f"{path}.new"
     os.close(open_private(draft, os.O_WRONLY | os.O_TRUNC))
     with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
-        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL")
+        connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL; {_REAL_SYNCS}")
         _migrate(connection)
     for leftover in (f"{path}-wal", f"{path}-shm"):  # of a database that was moved away
         if os.path.exists(leftover):

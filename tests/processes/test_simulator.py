@@ -95,6 +95,27 @@ ROWS = {
         term(GRANDCHILD, ADAPTER, 103),
         CLOSED,
     ),
+    "macOS: an orphan with a hidden environment is in the wrapper's kernel session": Row(
+        [wrapper(), process(103, marks=None, session=WRAPPER), process(104, 103, marks=None)],
+        term(104, 103, WRAPPER),
+        CLOSED,
+    ),
+    "macOS: it is in the session of the agent's shell, and outlives that": Row(
+        [marked(ADAPTER), process(103, ADAPTER, marks=None), process(104, marks=None, session=103, ignores=DEAF)],
+        term(103, ADAPTER, 104) + kill(104),
+        CLOSED,
+    ),
+    "macOS: a session whose leader has gone proves nothing": Row(
+        [process(103, marks=None, session=WRAPPER), process(104, marks=None, session=99), marked(105, session=99)],
+        term(105),
+        CLOSED,
+    ),
+    "a marked process in the user's session does not make that session ours": Row(
+        [marked(103, SHELL, session=SHELL), process(104, SHELL, session=SHELL)], term(103), CLOSED
+    ),
+    "a member that is older than its session's leader is somebody else's": Row(
+        [wrapper(), process(50, session=WRAPPER)], term(WRAPPER), CLOSED
+    ),
     "the lease's id alone is no proof": Row(
         [process(ADAPTER, marks={LEASE_VARIABLE: "lease"}), process(103, marks=OTHER_GATEWAY)], [], LOST
     ),
