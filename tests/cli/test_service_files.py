@@ -1,5 +1,6 @@
 """`gatewayd setup` for service managers, and the copies of its output in config/."""
 
+import configparser
 import os
 import plistlib
 import subprocess
@@ -56,3 +57,13 @@ def test_the_files_in_config_are_what_setup_writes(name, render):
     )
 
     assert (REPOSITORY / "config" / name).read_text() == render(usual)
+
+
+async def test_the_unit_does_not_retry_beside_a_clients_daemon_nor_for_ever(daemon):
+    await daemon.start()
+    status, _, _ = await daemon.cli("serve")
+
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read_string(run_setup(daemon.root, "systemd"))
+    assert unit.getint("Service", "RestartPreventExitStatus") == status
+    assert unit.getint("Unit", "StartLimitIntervalSec") / unit.getint("Unit", "StartLimitBurst") >= 10  # s a start

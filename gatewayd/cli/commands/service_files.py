@@ -5,6 +5,8 @@ import plistlib
 import re
 from typing import Protocol
 
+from gatewayd.client.target import ALREADY_RUNNING_STATUS
+
 _STOP_SECONDS = 30
 
 SYSTEMD_ADVICE = (
@@ -39,6 +41,9 @@ def systemd_unit(run: Service) -> str:
     return f"""\
 [Unit]
 Description=gatewayd, the daemon between editors and coding agents
+# By default the limit is 5 starts in 10 s, which a daemon that fails slowly never reaches.
+StartLimitIntervalSec=120
+StartLimitBurst=10
 
 [Service]
 Type=notify
@@ -47,6 +52,8 @@ ExecReload=/bin/sh -c 'kill -HUP $MAINPID'
 Environment={_systemd_word(f"PATH={run.search_path}")}
 Restart=on-failure
 RestartSec=1
+# A daemon that a client started is running. Run `gatewayd stop`, then start this again.
+RestartPreventExitStatus={ALREADY_RUNNING_STATUS}
 # TERM goes to the daemon alone, which stores the interrupted turns and then ends its agents.
 KillMode=mixed
 TimeoutStopSec={_STOP_SECONDS}
