@@ -11,6 +11,7 @@ from gatewayd.checks import Check
 from gatewayd.codec import Model
 from gatewayd.config import DEFAULT_ADDRESS
 from gatewayd.control.diagnosis import check_files
+from gatewayd.control.starter import check_starter
 from gatewayd.gateway import Gateway
 
 
@@ -23,7 +24,8 @@ async def check_gateway(call: Call, params: Params) -> Checks:
     """Check the config, the files' permissions, the disk, the database and the port."""
     gateway = call.gateway
     checks = await to_thread.run_sync(check_files, gateway.paths, gateway.settings.current)
-    return Checks([*checks, _check_port(gateway)])
+    inherited = await to_thread.run_sync(check_starter) if gateway.started_by_client else []
+    return Checks([*checks, _check_port(gateway), *inherited])
 
 
 def _check_port(gateway: Gateway) -> Check:

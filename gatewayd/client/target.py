@@ -72,9 +72,15 @@ class Target:
             raise GatewayError("start_failed", f"gatewayd could not be started: {error}") from None
 
     def _run_daemon(self) -> None:
+        import contextlib
+        import signal
         import subprocess
 
+        if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:  # inherited; every exit status would read as 0
+            with contextlib.suppress(ValueError):  # not in the main thread
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         paths = self.paths
+        names = (*_DAEMON_ENVIRONMENT, "XDG_RUNTIME_DIR")  # where it finds systemd's user manager
         command = [sys.executable, "-P", "-m", "gatewayd", "serve", "--background", "--state-dir", paths.state_dir]
         started = subprocess.run(
             command + (["--config", paths.chosen_config] if paths.chosen_config else []),
@@ -82,7 +88,7 @@ class Target:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             cwd="/",
-            env={name: os.environ[name] for name in _DAEMON_ENVIRONMENT if name in os.environ},
+            env={name: os.environ[name] for name in names if name in os.environ},
             start_new_session=True,
             check=False,
         )

@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Callable
 
+from gatewayd.daemon.shedding import leave_starters_unit, shed_process_state
 from gatewayd.errors import StartupError
 from gatewayd.paths import Paths, open_private
 
@@ -43,6 +44,7 @@ def allow_more_descriptors() -> None:
 
 def fork_into_background() -> Callable[[], None]:
     """The parent exits once the child calls the function returned here, or with the child's status if it fails."""
+    shed_process_state()  # first: with SIGCHLD ignored, the parent would get no status
     reader, writer = os.pipe()
     if child := os.fork():
         os.close(writer)
@@ -50,6 +52,7 @@ def fork_into_background() -> Callable[[], None]:
     os.close(reader)
     os.setsid()
     os.chdir("/")
+    leave_starters_unit()
 
     def ready() -> None:
         sys.stdout.flush()

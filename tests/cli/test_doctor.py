@@ -22,7 +22,8 @@ async def doctor(daemon, *arguments, **options):
     report = json.loads(out)
     failed = any(check["status"] == "failed" for check in report["checks"])
     assert (status, report["ok"]) == (int(failed), not failed)
-    return {check["reason"]: check for check in report["checks"] if check["status"] != "ok"}
+    ours = (check for check in report["checks"] if check["name"] != "starter")  # that depends on how pytest was started
+    return {check["reason"]: check for check in ours if check["status"] != "ok"}
 
 
 def script(path, text, mode=0o755):
@@ -41,7 +42,8 @@ async def test_it_starts_the_daemon_and_the_agent_and_leaves_no_session_or_proce
 
     assert status == 0
     names = ["daemon", "config", "permissions", "disk", "database", "port", "agent"]
-    assert [line.split()[:2] for line in out.splitlines()[:-2]] == [["ok", name] for name in names]
+    shown = [line.split()[:2] for line in out.splitlines()[:-2]]
+    assert [each for each in shown if each[1] != "starter"] == [["ok", name] for name in names]
     assert [message["method"] for message in daemon.agent_received()] == ["initialize", "session/new"]
     client = await daemon.connect()
     assert [lease["state"] for lease in (await client.call("leases.list"))["leases"]] == ["closed"]
