@@ -1,14 +1,17 @@
 """What a runtime backend implements. Backends are found through the `gatewayd.backends` entry point."""
 
 import asyncio
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from gatewayd.codec import Model
 from gatewayd.config import Settings
-from gatewayd.errors import GatewayError
+from gatewayd.environment import Environment
+from gatewayd.errors import GatewayError, RemoteError
 from gatewayd.shapes import Json
 
 
@@ -19,8 +22,18 @@ class Launch:
     agent_id: str
     command: tuple[str, ...]
     cwd: str
-    env: Mapping[str, str]
-    client_capabilities: Json
+    env: Environment
+    introduction: Json  # the client's part of `initialize`: its capabilities, its `clientInfo` and its `_meta`
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What is known of one kind of agent."""
+
+    # Its log-in and settings files, given its variables and directory; None where its log-in is in no file.
+    files: Callable[[Mapping[str, str], str], list[Path] | None]
+    account_variables: tuple[str, ...]  # glob patterns of those that choose whose account it runs on
+    timer_call: re.Pattern[bytes] | None = None  # finds a tool call that sets a timer in its memory
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,10 @@ class OpenedSession:
 
 class CannotRestore(GatewayError):
     """The agent does not restore sessions, or has lost this one. Trying again would not help."""
+
+
+class RestoreFailed(GatewayError):
+    """The agent may well have the session, and would not open it now."""
 
 
 class RuntimeUsage(Model, kw_only=True):
@@ -75,6 +92,10 @@ class Runtime(Protocol):
     def start_request(self, method: str, params: Any) -> asyncio.Future[Any]:
         """As `request`, and sent before this returns."""
 
+    async def request_as_given(self, method: str, params: Json) -> Any:
+        """For a request about another of the agent's sessions."""
+
+    def means_session_is_lost(self, error: RemoteError) -> bool: ...
     def notify(self, method: str, params: Any) -> None: ...
     def abandon(self, error: GatewayError) -> None:
         """Fail what is pending, hear no more from the agent, and report `exited`. Signals nothing."""
@@ -106,9 +127,15 @@ class Backend(Protocol):
     async def start(self, launch: Launch, session_key: str | None, events: RuntimeEvents) -> Runtime: ...
 
     async def ensure_session(
-        self, runtime: Runtime, session_key: str, params: Json, resume_session_id: str | None
+        self, runtime: Runtime, session_key: str, params: Json, resume_session_id: str | None, *, replay: bool = False
     ) -> OpenedSession:
-        """Open a new agent session, or restore one (else CannotRestore)."""
+        """Open a new agent session, or restore one. With `replay`, in the way that makes it send its history."""
+
+    def traits(self, agent_id: str, agent_name: str | None) -> Traits:
+        """`agent_name` is from its `agentInfo`."""
+
+    async def capture(self, launch: Launch, seconds: float) -> bytes:
+        """The output of a command that is no agent. It runs under a lease, and all that it starts ends with it."""
 
     def cancel_turn(self, runtime: Runtime) -> None:
         """Ask the agent to stop its turn. Signals nothing."""

@@ -70,6 +70,7 @@ class AgentConfig(Section, frozen=True):
     permissions: Permissions = "ask"
     sandboxed: bool = False
     warm: bool = True
+    watch: tuple[str, ...] | None = None  # its program, log-in and settings files; None: what the backend knows
 
     def __post_init__(self) -> None:
         try:

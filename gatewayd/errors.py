@@ -42,6 +42,12 @@ class NotFound(GatewayError):
     code = -32002
 
 
+class LoginNeeded(GatewayError):
+    """Editors answer this code by offering the log-in methods."""
+
+    code = AUTH_REQUIRED
+
+
 class RequestCancelled(GatewayError):
     code = -32800
 

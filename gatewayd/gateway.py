@@ -7,11 +7,14 @@ from gatewayd.access.client import Client
 from gatewayd.access.tokens import Tokens
 from gatewayd.backend import Backend
 from gatewayd.config import Settings
+from gatewayd.control.agents.accounts import Accounts
 from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.checking import AgentChecks
+from gatewayd.control.agents.environments import Environments
 from gatewayd.control.agents.eviction import Eviction
 from gatewayd.control.agents.inheritance import Inheritance
+from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.logins import Logins
 from gatewayd.control.agents.options import Options
 from gatewayd.control.agents.processes import Processes
@@ -31,11 +34,13 @@ from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.runs.sending import Sending
 from gatewayd.control.runs.turn import TurnParts
 from gatewayd.control.sessions.brought import BroughtBySession
+from gatewayd.control.sessions.prints import Prints
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.subagents.guards import Guards
 from gatewayd.control.subagents.messaging import Messaging
 from gatewayd.control.subagents.results import Results
 from gatewayd.control.subagents.spawning import Spawning
+from gatewayd.control.threads import Threads
 from gatewayd.paths import Paths
 from gatewayd.store.store import Store
 from gatewayd.tasks import Clock, Tasks, now_ms, unless_store_fails
@@ -70,38 +75,47 @@ class Gateway:
 
         # From the lowest room up. Each part is given all that it needs, and is told of nothing later.
         self.sessions = sessions = Sessions(store, backend.name)
-        self.brought = brought = BroughtBySession(settings, sessions)
+        prints = Prints(store.sessions, paths.secret)
+        self.brought = brought = BroughtBySession(settings, sessions, prints)
 
         self.policy = policy = Policy(sessions, settings)
         self.approvals = approvals = Approvals(sessions, policy, tasks)
 
-        self.catalogue = catalogue = Catalogue(settings, backend.catalogue, store.database)
+        self.catalogue = catalogue = Catalogue(settings, backend.catalogue)
+        launcher = Launcher(catalogue, backend, store.database)
+        environments = Environments(
+            backend, sessions, prints, catalogue, launcher, tasks, clock, started_by_client=started_by_client
+        )
         self.options = options = Options(store.sessions, sessions)
-        processes = Processes(backend, catalogue, settings, tasks)
-        self.spares = spares = Spares(processes, catalogue, tasks, clock)
+        processes = Processes(backend, launcher, settings, tasks)
+        self.spares = spares = Spares(processes, catalogue, launcher, tasks, clock)
         self.supervisor = supervisor = Supervisor(backend, processes, sessions, approvals, tasks, clock)
-        self.eviction = Eviction(supervisor, approvals, backend, settings, clock)
-        self.capacity = capacity = Capacity(processes, spares, supervisor, self.eviction, clock)
-        self.logins = logins = Logins(backend, capacity, spares, catalogue, brought)
-        restorer = Restorer(backend, sessions, options, logins, settings, paths.state_dir)
-        self.waker = waker = Waker(supervisor, capacity, catalogue, brought, logins, restorer, options, approvals)
+        self.eviction = eviction = Eviction(supervisor, approvals, backend, settings, clock)
+        self.capacity = capacity = Capacity(processes, spares, supervisor, eviction, clock)
+        accounts = Accounts(backend, sessions, brought, spares)
+        self.logins = logins = Logins(capacity, spares, supervisor, launcher, environments, accounts, brought)
+        restorer = Restorer(backend, sessions, options, accounts, settings, paths.state_dir)
+        self.waker = waker = Waker(
+            supervisor, capacity, eviction, launcher, brought, environments, accounts, restorer, options, approvals
+        )
         inheritance = Inheritance(sessions, brought, options)
-        self.agent_checks = AgentChecks(backend, catalogue, capacity, processes)
+        self.agent_checks = AgentChecks(backend, catalogue, launcher, capacity, processes, store.threads)
 
         self.reports = reports = Reports(sessions, store.subagents)
         self.ledger = ledger = Ledger(store, sessions, reports)
-        parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, logins)
+        parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, accounts)
         self.scheduler = scheduler = Scheduler(parts, settings, tasks)
         self.sending = sending = Sending(scheduler, ledger, store.runs, tasks)
 
         guards = Guards(sessions, ledger, approvals, settings)
         self.spawning = Spawning(sessions, scheduler, guards, inheritance, brought, catalogue)
-        self.messaging = Messaging(scheduler, sending, guards, inheritance, brought)
+        self.messaging = Messaging(scheduler, sending, guards, inheritance, brought, logins)
         self.results = Results(ledger, scheduler)
 
         self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, tasks)
-        self.opening = Opening(sessions, brought, waker, options, self.endings)
-        self.changes = Changes(sessions, supervisor, waker, options)
+        self.opening = Opening(sessions, brought, supervisor, waker, options, self.endings)
+        self.changes = Changes(sessions, supervisor, waker, options, self.endings)
+        self.threads = Threads(store.threads, sessions, logins, supervisor, self.opening, self.endings)
         self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
         self.transfers = Transfers(store, sessions, catalogue, scheduler, tasks)
 

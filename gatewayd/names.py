@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from gatewayd.errors import InvalidParams, NotFound
+from gatewayd.shapes import Json, dig
 
 MAX_NAME_LENGTH = 256
 MAX_TITLE_LENGTH = 200
+_FIRST_TITLE_LENGTH = 80
 
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")  # controls, line breaks, lone surrogates
 
@@ -27,6 +30,16 @@ def clean_title(title: str, length: int = MAX_TITLE_LENGTH) -> str | None:
     """One short line. Titles come from prompts and agents, so they are tidied and never refused."""
     line = " ".join(_NOT_TEXT.sub(" ", title.lstrip()[: 4 * length]).split())
     return (line if len(line) <= length else f"{line[: length - 1]}…") or None
+
+
+def title_of(prompt: Iterable[Json]) -> str | None:
+    """Its first text, which need not be its first block: a prompt may open with an @-mention."""
+    mention = None
+    for block in prompt:
+        if isinstance(text := block.get("text"), str) and (title := clean_title(text, _FIRST_TITLE_LENGTH)):
+            return title
+        mention = mention or block.get("name") or dig(block, "resource", "uri")
+    return clean_title(str(mention or "").rpartition("/")[2], _FIRST_TITLE_LENGTH)
 
 
 def absolute_directory(path: str, what: str = "cwd") -> str:

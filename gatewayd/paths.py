@@ -32,6 +32,7 @@ class Paths:
         self.socket = os.path.join(self.state_dir, "gatewayd.sock")
         self.database = os.path.join(self.state_dir, "gatewayd.db")
         self.token = os.path.join(self.state_dir, "token")
+        self.secret = os.path.join(self.state_dir, "secret")
         self.log = os.path.join(self.state_dir, "gatewayd.log")
         self.daemon_lock = os.path.join(self.state_dir, "daemon.lock")
         self.start_lock = os.path.join(self.state_dir, "start.lock")

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 
 import msgspec
 
-from gatewayd.backend import BackendHost, Launch, OpenedSession, Runtime, RuntimeEvents, RuntimeUsage
+from gatewayd.backend import BackendHost, Launch, OpenedSession, Runtime, RuntimeEvents, RuntimeUsage, Traits
 from gatewayd.codec import decode_as
 from gatewayd.shapes import Json
 from gatewayd_acpx.catalogue import catalogue
@@ -14,6 +14,7 @@ from gatewayd_acpx.lease import AcpxProcessLease
 from gatewayd_acpx.lifecycle import AcpxLifecycleController
 from gatewayd_acpx.ownership import has_background_work
 from gatewayd_acpx.process_table import resident_bytes
+from gatewayd_acpx.traits import traits_of
 
 
 class AcpxBackend:
@@ -28,9 +29,15 @@ class AcpxBackend:
         return await self._controller.launch(launch, session_key, events)
 
     async def ensure_session(
-        self, runtime: Runtime, session_key: str, params: Json, resume_session_id: str | None
+        self, runtime: Runtime, session_key: str, params: Json, resume_session_id: str | None, *, replay: bool = False
     ) -> OpenedSession:
-        return await self._controller.ensure_session(runtime.lease_id, session_key, params, resume_session_id)
+        return await self._controller.ensure_session(runtime.lease_id, session_key, params, resume_session_id, replay)
+
+    def traits(self, agent_id: str, agent_name: str | None) -> Traits:
+        return traits_of(agent_id, agent_name)
+
+    async def capture(self, launch: Launch, seconds: float) -> bytes:
+        return await self._controller.capture(launch, seconds)
 
     def cancel_turn(self, runtime: Runtime) -> None:
         self._controller.cancel_turn(runtime.lease_id)

@@ -18,6 +18,7 @@ from gatewayd.codec import decode_as, encode_record
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
 from gatewayd.tasks import Tasks, now_ms, outcome_of
+from gatewayd_acpx.captured import CapturedOutput
 from gatewayd_acpx.lease import LEASE_VARIABLE, AcpxProcessLease, ProcessId, command_hash
 from gatewayd_acpx.ownership import Gateway, OwnedTree, ProcessFacts, looks_like_browser
 from gatewayd_acpx.process_table import SystemProcessTable, ancestry, identify, read_facts
@@ -37,7 +38,8 @@ class _Held:
     """A lease of this daemon's, with what runs under it."""
 
     lease: AcpxProcessLease
-    runtime: AcpxRuntime
+    process: WrappedProcess
+    runtime: AcpxRuntime = field(init=False)  # only an agent has one
     started: set[ProcessId] = field(default_factory=set)
     connecting: asyncio.Task[None] | None = None
     watcher: asyncio.Task[None] | None = None
@@ -60,6 +62,28 @@ class AcpxLifecycleController:
         self._stopping = False
 
     async def launch(self, launch: Launch, session_key: str | None, events: RuntimeEvents) -> AcpxRuntime:
+        async with self._started(launch, session_key, events) as held:
+            timeout = self._host.settings.current.runtime.start_timeout
+            with anyio.move_on_after(timeout):
+                held.watcher = self._tasks.spawn(held.runtime.watch())
+                await held.runtime.initialize()
+                log.info("lease.opened", lease_id=held.lease.lease_id, session=session_key, pid=held.lease.root_pid)
+                return held.runtime
+            raise held.runtime.with_stderr("start_timeout", f"did not answer `initialize` within {timeout:g} s")
+
+    async def capture(self, launch: Launch, seconds: float) -> bytes:
+        output = CapturedOutput()
+        async with self._started(launch, None, output) as held:
+            with anyio.move_on_after(seconds):
+                await output.until_exit(held.process)
+            await self.close_session(held.lease.lease_id, discard_persistent_state=True, reason="command-ended")
+        return b"\n".join(output.lines)
+
+    @contextlib.asynccontextmanager
+    async def _started(
+        self, launch: Launch, session_key: str | None, events: RuntimeEvents | CapturedOutput
+    ) -> AsyncIterator[_Held]:
+        """A running program under a new lease, which is closed if the block fails."""
         if self._stopping:
             raise GatewayError("stopping", "gatewayd is stopping, and starts no more agents.")
         program = find_program(launch)
@@ -77,25 +101,29 @@ class AcpxLifecycleController:
             daemon=self._gateway.process,
             started_at=now_ms(),
         )
-        held = self._held[lease_id] = _Held(lease, AcpxRuntime(lease_id, launch, process, events))
+        held = self._held[lease_id] = _Held(lease, process)
+        if isinstance(events, CapturedOutput):
+            process.channel.receiver = events
+        else:
+            held.runtime = AcpxRuntime(lease_id, launch, process, events)
         try:
             await self._start(held, program, launch)
+            yield held
         except BaseException as error:
             await self.close_session(lease_id, discard_persistent_state=True, reason="start-failed")
             if isinstance(error, OSError):
                 raise GatewayError("spawn_failed", f"Agent {launch.agent_id!r} cannot be started: {error}") from error
             raise
-        return held.runtime
 
     async def ensure_session(
-        self, lease_id: str, session_key: str, params: Json, resume_session_id: str | None
+        self, lease_id: str, session_key: str, params: Json, resume_session_id: str | None, replay: bool
     ) -> OpenedSession:
         held = self._live(lease_id)
         if held.lease.session_key != session_key:  # first: the agent's MCP servers connect while it opens the session
             self._update(held, session_key=session_key)
         if resume_session_id is None:
             return await held.runtime.new_session(params)
-        return await held.runtime.restore_session(resume_session_id, params)
+        return await held.runtime.restore_session(resume_session_id, params, replay)
 
     def cancel_turn(self, lease_id: str) -> None:
         if held := self._held.get(lease_id):
@@ -168,7 +196,7 @@ class AcpxLifecycleController:
         return self._host.settings.current.runtime.kill_grace
 
     async def _start(self, held: _Held, program: str, launch: Launch) -> None:
-        process = held.runtime.process
+        process = held.process
         self._update(held)
         pid = process.spawn(held.lease.marks)
         held.connecting = self._tasks.spawn(process.connect())
@@ -179,14 +207,10 @@ class AcpxLifecycleController:
         timeout = self._host.settings.current.runtime.start_timeout
         with anyio.move_on_after(timeout):
             self._update(held, agent_pid=await process.release(program, launch, held.lease.marks, self._grace))
-            held.watcher = self._tasks.spawn(held.runtime.watch())
-            await held.runtime.initialize()
-            log.info("lease.opened", lease_id=held.lease.lease_id, session=held.lease.session_key, pid=pid)
             return
-        raise held.runtime.with_stderr("start_timeout", f"did not answer `initialize` within {timeout:g} s")
+        raise GatewayError("start_timeout", f"Agent {launch.agent_id!r} did not start within {timeout:g} s.")
 
     async def _close(self, held: _Held, discard_persistent_state: bool, reason: str) -> None:
-        runtime = held.runtime
         try:
             if held.connecting:  # or it would open pipes after they were closed
                 await asyncio.wait([held.connecting])
@@ -194,15 +218,15 @@ class AcpxLifecycleController:
                 await self._spare_browsers(held)
             held.before_login = None
             if held.watcher:
-                runtime.hang_up(GatewayError("runtime_closed", f"The agent was closed ({reason})."))
+                held.runtime.hang_up(GatewayError("runtime_closed", f"The agent was closed ({reason})."))
                 with anyio.move_on_after(0 if discard_persistent_state else _SAVE_STATE_SECONDS):
-                    await runtime.agent_ended.wait()
+                    await held.runtime.agent_ended.wait()
             lease = await self._reaper.reap(held.lease, self._grace, reason, held.started)
         finally:
             if held.watcher:
                 held.watcher.cancel()
-            runtime.process.close()
-            del self._held[runtime.lease_id]
+            held.process.close()
+            del self._held[held.lease.lease_id]
         if lease.settled_at is None:
             message = f"Some processes of lease {lease.lease_id} may still be running; `gatewayd leases` shows them."
             raise GatewayError("reap_unfinished", message)
@@ -211,7 +235,7 @@ class AcpxLifecycleController:
         for process in await self._members(held) if held.before_login is not None else ():
             is_new = held.before_login is not None and process.id not in held.before_login
             if is_new and process.id not in held.lease.spared and looks_like_browser(process, held.lease):
-                held.runtime.process.spare(process.id)
+                held.process.spare(process.id)
                 self._update(held, spared=(*held.lease.spared, process.id))
 
     async def _members(self, held: _Held) -> list[ProcessFacts]:

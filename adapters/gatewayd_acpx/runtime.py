@@ -1,23 +1,31 @@
 """One agent process, seen as an ACP agent."""
 
 import asyncio
-import re
 import signal
 from typing import Any
 
 import anyio
 
 from gatewayd import __version__
-from gatewayd.backend import CannotRestore, Launch, OpenedSession, RuntimeEvents
-from gatewayd.errors import AUTH_REQUIRED, MAX_MESSAGE_BYTES, GatewayError, RemoteError
+from gatewayd.backend import CannotRestore, Launch, OpenedSession, RestoreFailed, RuntimeEvents
+from gatewayd.codec import encode
+from gatewayd.errors import AUTH_REQUIRED, MAX_MESSAGE_BYTES, GatewayError, MethodNotFound, NotFound, RemoteError
+from gatewayd.redaction import may_be_a_key, named_values, without_keys
 from gatewayd.rpc.peer import Request
 from gatewayd.shapes import Json, dig
 from gatewayd_acpx.agent_peer import AgentPeer
+from gatewayd_acpx.traits import LOST_SESSION
 from gatewayd_acpx.wrapped import WrappedProcess
 
 _LAST_OUTPUT_SECONDS = 0.5  # a child may hold the dead agent's stdout open for ever
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_MAY_HOLD_KEYS = ("authenticate", "providers/set", "session/new", "session/load", "session/resume")
 _NATIVE_ID_NAMES = ("agentSessionId", "sessionId", "threadId")
+
+
+def _words_of(error: RemoteError) -> str:
+    """Three of the four tested agents say "Internal error", and put the cause in `data`."""
+    data = error.to_wire().get("data")
+    return f"{error.message} {encode(data).decode()}" if data else error.message
 
 
 class _AgentRequests:
@@ -42,6 +50,9 @@ class AcpxRuntime:
         self.replaying = False
         self.agent_ended = asyncio.Event()
         self._launch = launch
+        self._keys = {
+            value: name for name, value in launch.env.variables.items() if may_be_a_key(name, value)
+        }  # -> its name
         self._peer = AgentPeer(process.channel, lease_id, lambda entries: self.events.updates(entries), self.abandon)
         self._peer.handler = _AgentRequests(self)
 
@@ -57,7 +68,12 @@ class AcpxRuntime:
         return await self.start_request(method, params)
 
     def start_request(self, method: str, params: Any) -> asyncio.Future[Any]:
+        if method in _MAY_HOLD_KEYS:
+            self._keys |= {value: name for name, value in named_values(params) if may_be_a_key(name, value)}
         return self._peer.start_request(method, self._addressed(params))
+
+    async def request_as_given(self, method: str, params: Json) -> Any:
+        return await self._peer.request(method, params)
 
     def notify(self, method: str, params: Any) -> None:
         # What an agent does not read piles up in our memory.
@@ -76,11 +92,8 @@ class AcpxRuntime:
         self.process.channel.set_reading(True)  # or it could block on its last words
 
     async def initialize(self) -> None:
-        params = {
-            "protocolVersion": 1,
-            "clientCapabilities": self._launch.client_capabilities,
-            "clientInfo": {"name": "gatewayd", "version": __version__},
-        }
+        own = {"clientCapabilities": {}, "clientInfo": {"name": "gatewayd", "version": __version__}}
+        params = {"protocolVersion": 1, **own, **self._launch.introduction}
         info = await self.request("initialize", params)
         if (version := dig(info, "protocolVersion")) != 1:
             message = f"Agent {self._launch.agent_id!r} speaks ACP version {version!r}, and gatewayd speaks 1."
@@ -89,26 +102,35 @@ class AcpxRuntime:
 
     async def new_session(self, params: Json) -> OpenedSession:
         self._peer.session_id = None
-        response = await self._peer.request("session/new", params)
+        response = await self.request("session/new", params)
         if not isinstance(session_id := dig(response, "sessionId"), str):
             raise GatewayError("agent_protocol", "The agent answered session/new without a `sessionId`.")
         return self._opened(session_id, response)
 
-    async def restore_session(self, session_id: str, params: Json) -> OpenedSession:
+    async def restore_session(self, session_id: str, params: Json, replay: bool) -> OpenedSession:
+        """Starting afresh loses the agent's memory for good, so only an answer that says so means that it is lost."""
+        failure: type[GatewayError] = CannotRestore
         problem = "it supports neither session/resume nor session/load"
         self._peer.session_id = session_id
         self.replaying = True
         try:
-            for method in self._restore_methods():
+            for method in [each for each in self._restore_methods() if each == "session/load" or not replay]:
                 try:
                     return self._opened(session_id, await self.request(method, {**params, "sessionId": session_id}))
                 except RemoteError as error:
                     if error.code == AUTH_REQUIRED:
                         raise
-                    problem = f"it answered {method} with: {error.message[:500]}"
+                    if failure is CannotRestore:
+                        problem = f"it answered {method} with: {_words_of(error)[:500]}"
+                    if error.code != MethodNotFound.code and not self.means_session_is_lost(error):
+                        failure = RestoreFailed
         finally:
             self.replaying = False
-        raise CannotRestore("cannot_restore", f"The agent could not restore its session {session_id}: {problem}")
+        reason = "cannot_restore" if failure is CannotRestore else "restore_failed"
+        raise failure(reason, without_keys(f"The agent could not restore its session {session_id}: {problem}"))
+
+    def means_session_is_lost(self, error: RemoteError) -> bool:
+        return error.code == NotFound.code or bool(LOST_SESSION.search(_words_of(error)[:2000]))
 
     async def watch(self) -> None:
         """Wait for the agent to end, take in its last output, then fail what is pending."""
@@ -127,10 +149,7 @@ class AcpxRuntime:
             output.cancel()
 
     def with_stderr(self, reason: str, what: str, **data: object) -> GatewayError:
-        tail = self.process.stderr.tail.decode(errors="replace").strip()
-        for name, value in self._launch.env.items():  # the error is stored, and a crash may print the environment
-            if len(value) >= 8 and _SECRET_NAME.search(name):
-                tail = tail.replace(value, f"[{name}]")
+        tail = without_keys(self.process.stderr.tail.decode(errors="replace").strip(), self._keys)
         message = f"Agent {self._launch.agent_id!r} {what}." + (f" Its stderr ends with:\n{tail}" if tail else "")
         return GatewayError(reason, message, stderrTail=tail, **data)
 

@@ -35,7 +35,7 @@ def install_wrapper(wrapper_root: str) -> str:
 def find_program(launch: Launch) -> str:
     if not os.path.isdir(launch.cwd):
         raise GatewayError("cwd_missing", f"The session's directory {launch.cwd} no longer exists.")
-    name, search_path = launch.command[0], launch.env.get("PATH", os.defpath)
+    name, search_path = launch.command[0], launch.env.variables.get("PATH", os.defpath)
     if os.sep in name:
         program = os.path.join(launch.cwd, name)
         if os.path.exists(program):
@@ -133,7 +133,8 @@ class WrappedProcess:
 
     async def release(self, program: str, launch: Launch, marks: dict[str, str], grace: float) -> int:
         """Give the go-ahead, and return the agent's pid."""
-        env = {**launch.env, **marks}
+        env, settings = {**launch.env.variables, **marks}, launch.env.settings
+        self._orders.write(order("settings", settings.umask, settings.nice, settings.limits))
         self._orders.write(order("start", program, list(launch.command), env, launch.cwd, float(grace)))
         event, number = await self.next_report()
         if event == "failed":

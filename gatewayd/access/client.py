@@ -1,10 +1,12 @@
 """Who is on the other end of a connection, and what they bring to the sessions they use."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from gatewayd.access.withheld import for_the_agent
 from gatewayd.backend import Runtime
+from gatewayd.environment import Environment
 from gatewayd.errors import MethodNotFound
 from gatewayd.rpc.peer import Peer, RequestId
 from gatewayd.shapes import Json, dig
@@ -14,6 +16,7 @@ from gatewayd.store.tokens import Token
 ClientRole = Literal["operator", "viewer", "agent"]
 
 READ_FILE, WRITE_FILE, ELICIT = "fs/read_text_file", "fs/write_text_file", "elicitation/create"
+AUTHENTICATE, LOGOUT, DISABLE_PROVIDER = "authenticate", "logout", "providers/disable"
 FILE_CAPABILITIES = {READ_FILE: "readTextFile", WRITE_FILE: "writeTextFile"}
 # Terminals are not offered, and the rest are gatewayd's own names.
 _NEVER_FROM_AN_AGENT = ("terminal/", "_gatewayd/", "sessions.", "approvals.")
@@ -28,10 +31,32 @@ def answer_for_nobody(method: str) -> Json:
 
 @dataclass(eq=False)
 class Login:
-    """A connection's `authenticate`. It may hold a key, so it stays in memory."""
+    """What a connection has told its agent about which account to use. It holds keys, so it stays in memory."""
 
-    params: Json | None = None  # of the request that worked
-    runtime: Runtime | None = None  # the process it ran on, which the next session uses
+    connected: bool = False
+    has_chosen: bool = False
+    params: Json | None = None  # of the last `authenticate` that worked
+    # Requests that change only the memory of the process that gets them, by what each sets, in order.
+    settings: dict[str, tuple[str, Json]] = field(default_factory=dict)
+    runtime: Runtime | None = None  # a process that it has talked to, which its next session uses
+
+    @property
+    def account_settings(self) -> tuple[str, ...]:
+        """The names of the settings without which the agent would run on another account."""
+        return tuple(name for name, (method, _) in self.settings.items() if method != DISABLE_PROVIDER)
+
+    def note(self, method: str, params: Json) -> None:
+        """One of the bridge's `ACCOUNT_METHODS` has worked."""
+        self.has_chosen = True
+        if method == LOGOUT:
+            self.params, self.settings = None, {}
+            return
+        name = method if method == AUTHENTICATE else f"the provider {str(params.get('providerId'))[:100]!r}"
+        self.settings.pop(name, None)
+        if method == AUTHENTICATE:
+            self.params = params
+        if method != AUTHENTICATE or params.get("_meta"):
+            self.settings[name] = method, params
 
 
 @dataclass
@@ -53,7 +78,7 @@ class Client:
     own_session_key: str | None = None  # the session in whose process tree it runs, or that its MCP tools act for
 
     # From `gateway.hello`, or the WebSocket's query.
-    env: Mapping[str, str] | None = None
+    env: Environment | None = None
     cwd: str | None = None
     agent_id: str | None = None
     command: Command | None = None
@@ -62,8 +87,8 @@ class Client:
     speaks_mcp: bool = False
 
     capabilities: Json | None = None  # None until ACP's `initialize`
-    capabilities_for_agent: Json = field(default_factory=dict)
-    login: Login = field(default_factory=Login)
+    introduction: Json = field(default_factory=dict)  # what its agents are told in `initialize`
+    login: Login = field(default_factory=lambda: Login(connected=True))
     last_request_id: RequestId = None  # of the last request that may have gone on to an agent
     subscriptions: dict[str | None, Callable[[], None]] = field(default_factory=dict)  # key -> how to end it
 
@@ -77,9 +102,16 @@ class Client:
             return dig(self.capabilities, "elicitation", str(dig(params, "mode"))) is not None
         return True
 
-    def declare(self, capabilities: Json) -> None:
-        """The agent is offered no terminal, so that commands run inside the leased tree and outlive the editor.
-        Nor ACP's `subagents`, whose sessions would have no journal. A remote client's files are not the agent's."""
-        withheld = ("terminal", "subagents") if self.local else ("terminal", "subagents", "fs")
-        self.capabilities = capabilities
-        self.capabilities_for_agent = {name: value for name, value in capabilities.items() if name not in withheld}
+    def declare(self, initialize: Json) -> None:
+        self.capabilities = capabilities = initialize.get("clientCapabilities") or {}
+        said = {name: value for name, value in initialize.items() if name != "protocolVersion" and value is not None}
+        self.introduction = {**said, "clientCapabilities": for_the_agent(capabilities, local=self.local)}
+
+    @property
+    def name(self) -> str | None:
+        name = dig(self.introduction, "clientInfo", "name")
+        return name if isinstance(name, str) else None
+
+    def for_agent(self, agent_id: str) -> "Client":
+        """This connection, as far as it concerns an agent that may not be its own."""
+        return self if agent_id == self.agent_id else replace(self, agent_id=agent_id, command=None, login=Login())

@@ -3,15 +3,15 @@
 from contextlib import suppress
 
 from gatewayd.access.client import Client
+from gatewayd.access.withheld import REPLAY_END, air_capabilities
 from gatewayd.acp.capabilities import with_supported_options
 from gatewayd.acp.session_store import AcpSessionStore
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
-from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import COMMANDS, CONFIG, MODELS, MODES
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import update_entry
-from gatewayd.errors import Refused
+from gatewayd.errors import NotFound, Refused
 from gatewayd.gateway import Gateway
 from gatewayd.shapes import Json, dig, objects
 
@@ -22,6 +22,9 @@ class Attachments:
         self._gateway = gateway
         self._client = client
         self._viewers: dict[str, AcpViewer] = {}
+        self.open_params: dict[str, Json] = {}  # by sessionId: what it brought, to bring again when it prompts
+        self.listed_threads: dict[str | None, list[Json]] = {}  # the agent's, for the directory that is being paged
+        client.peer.on_close.append(self._client_left)  # these run last first, so its viewers have detached by then
 
     def session(self, call: Call, session_id: str) -> Session:
         entry = self.ids.get(session_id)
@@ -33,14 +36,17 @@ class Attachments:
                 self.ids.create(session_id, session.key, session.row_id)
         return session
 
+    def find(self, call: Call, session_id: str) -> Session | None:
+        with suppress(NotFound):
+            return self.session(call, session_id)
+        return None
+
     def viewer(self, session_id: str) -> AcpViewer | None:
         viewer = self._viewers.get(session_id)
         return viewer if viewer and viewer.attached else None
 
-    def live_agents(self) -> list[LiveAgent]:
-        supervisor = self._gateway.supervisor
-        sessions = {viewer.session: None for viewer in self._viewers.values() if viewer.attached}
-        return [agent for session in sessions if (agent := supervisor.agent_of(session)) and agent.phase != "stuck"]
+    def sessions(self) -> list[Session]:
+        return list({viewer.session: None for viewer in self._viewers.values() if viewer.attached})
 
     def attach(self, session: Session, session_id: str, position: int | None = None) -> AcpViewer:
         """From `position`, else from now. Nothing is sent until `go_live`."""
@@ -59,6 +65,11 @@ class Attachments:
     def detach(self, session_id: str) -> None:
         if viewer := self._viewers.pop(session_id, None):
             viewer.detach()
+
+    def _client_left(self) -> None:
+        for viewer in self._viewers.values():
+            if self._gateway.scheduler.accepting:
+                self._gateway.opening.editor_left(viewer.session)
 
     def controls(self, session: Session) -> Json:
         """The modes and config options for a response. What the user chose counts, since waking restores it."""
@@ -81,4 +92,9 @@ class Attachments:
             ("current_mode_update", "currentModeId", dig(controls, MODES, "currentModeId")),
             ("config_option_update", CONFIG, controls.get(CONFIG)),
         )
-        return [update_entry(kind, **{name: value}) for kind, name, value in current if value is not None]
+        entries = [update_entry(kind, **{name: value}) for kind, name, value in current if value is not None]
+        if REPLAY_END in air_capabilities(self._client.capabilities):
+            entries.append(
+                update_entry("session_info_update", _meta={"jetbrains": {"air": {"version": 1, REPLAY_END: True}}})
+            )
+        return entries

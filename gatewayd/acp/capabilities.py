@@ -3,6 +3,7 @@
 from typing import Any
 
 from gatewayd import __version__
+from gatewayd.access.withheld import with_working_extensions, without_meta
 from gatewayd.client.options import LOGIN_MARKER
 from gatewayd.codec import encode
 from gatewayd.control.transcript.entries import GATED_KINDS, OWN_KINDS, kinds_of, parse
@@ -19,14 +20,19 @@ def _object(value: object) -> Json:
 
 
 def initialize_result(agent_id: str, agent: Json, client_capabilities: Json, local: bool) -> Json:
-    capabilities = dict(_object(agent.get("agentCapabilities")))
+    agent = with_working_extensions(agent)
+    capabilities = dict(with_working_extensions(_object(agent.get("agentCapabilities"))))
     own = _object(capabilities.get("sessionCapabilities"))
     capabilities["sessionCapabilities"] = _PROVIDED | {name: own[name] for name in _FROM_AGENT if name in own}
     capabilities["loadSession"] = True
     if mcp := _object(capabilities.get("mcpCapabilities")):  # MCP over ACP would end with the editor's connection
         capabilities["mcpCapabilities"] = {name: value for name, value in mcp.items() if name != "acp"}
     methods = objects(agent.get("authMethods"))
-    if not (local and dig(client_capabilities, "auth", "terminal")):
+    if not local:  # the command in it is on the gateway's machine
+        methods = [without_meta(method, "terminal-auth") for method in methods]
+    if not (
+        local and (dig(client_capabilities, "auth", "terminal") or dig(client_capabilities, "_meta", "terminal-auth"))
+    ):
         methods = [method for method in methods if method.get("type") != "terminal"]
     title = dig(agent, "agentInfo", "title") or agent_id
     return {

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gatewayd.access.client import Client
-from gatewayd.acp import opening, prompting
+from gatewayd.acp import listing, opening, prompting
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.session_store import AcpSessionStore
 from gatewayd.acp.table import ACP_METHODS
@@ -12,7 +12,7 @@ from gatewayd.api.table import Method, prepare
 from gatewayd.gateway import Gateway
 from gatewayd.rpc.peer import Request
 
-__all__ = ["AcpFace", "opening"]  # importing `opening` enters its methods in the table
+__all__ = ["AcpFace", "listing", "opening"]  # importing a module enters its methods in the table
 
 
 class AcpFace:

@@ -1,7 +1,7 @@
 """ACP's methods for connecting, and for making, finding, joining and ending sessions."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from typing import Any
 
 import structlog
 
@@ -12,17 +12,13 @@ from gatewayd.acp.keys import resolve_session_key
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
-from gatewayd.api.cursors import visible_page
 from gatewayd.control.opening import EditorSetup
 from gatewayd.control.sessions.registry import new_session_id
 from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError, NotFound
 from gatewayd.names import absolute_directory, existing_directory
 from gatewayd.shapes import Json
-from gatewayd.store.records import SessionRecord
-from gatewayd.store.sessions import Query
 
-_LIST_PAGE = 100
 _STORED_PARAMS = ("sessionId", "cwd", "additionalDirectories", "systemPrompt")
 
 log = structlog.get_logger()
@@ -32,28 +28,29 @@ log = structlog.get_logger()
 async def initialize(_: Attachments, call: Call, params: acp.Initialize) -> Json:
     client = call.client
     client.agent_id, _command = call.agent(None)
-    client.declare(capabilities := params.client_capabilities or {})
+    client.declare(acp.for_agent(call.request.params))
     try:
         info = await call.gateway.logins.agent_info(client)
     except GatewayError as error:  # history can still be loaded, and `session/new` will tell what is wrong
         log.warning("agent.probe_failed", agent=client.agent_id, reason=error.reason)
         info = None
-    return initialize_result(client.agent_id, info or {}, capabilities, client.local)
+    return initialize_result(client.agent_id, info or {}, params.client_capabilities or {}, client.local)
 
 
 @acp_method("authenticate", changes=True)
-async def authenticate(attachments: Attachments, call: Call, params: acp.Authenticate) -> Json:
-    call.client.agent_id, _ = call.agent(None)
-    result: Json = await call.gateway.logins.authenticate(
-        call.client, acp.for_agent(call.request.params), attachments.live_agents()
-    )
-    return result
+async def authenticate(attachments: Attachments, call: Call, params: acp.Authenticate) -> Any:
+    return await choose_account(attachments, call, params)
 
 
 @acp_method("logout", changes=True)
-async def logout(attachments: Attachments, call: Call, params: acp.AcpParams) -> Json:
-    call.client.agent_id, _ = call.agent(None)
-    return await call.gateway.logins.logout(call.client, call.request.params, attachments.live_agents()) or {}
+@acp_method("providers/set", changes=True)
+@acp_method("providers/disable", changes=True)
+async def choose_account(attachments: Attachments, call: Call, params: acp.AcpParams) -> Any:
+    client, request = call.client, call.request
+    client.agent_id, _ = call.agent(None)
+    return await call.gateway.logins.choose_account(
+        client, request.method, acp.for_agent(request.params or {}), attachments.sessions()
+    )
 
 
 @acp_method("session/new", changes=True)
@@ -71,10 +68,17 @@ async def new_session(attachments: Attachments, call: Call, params: acp.NewSessi
     else:
         agent_id, command = call.agent(None)
         session = gateway.sessions.create(
-            agent_id, cwd, session_id=session_id, key=key, command=command, **setup.stored
+            agent_id,
+            cwd,
+            session_id=session_id,
+            key=key,
+            command=command,
+            is_draft=key == f"acp:{session_id}",
+            **setup.stored,
         )
         response = await _begin(attachments, call, setup, session)
     defaults.reset = False
+    attachments.open_params[session_id] = setup.for_agent
     attachments.session(call, session_id)
     meta = response["_meta"] if isinstance(response.get("_meta"), dict) else {}
     return {**response, "sessionId": session_id, "_meta": {**meta, "sessionKey": key}}
@@ -108,7 +112,7 @@ async def _join(
 
 @acp_method("session/load", changes=False)
 async def load(attachments: Attachments, call: Call, params: acp.OpenSession) -> Json:
-    viewer = _reopen(attachments, call, params, None)
+    viewer = await _reopen(attachments, call, params, None)
     try:
         await viewer.replay(attachments.control_entries(viewer.session))
     except BaseException:
@@ -120,15 +124,21 @@ async def load(attachments: Attachments, call: Call, params: acp.OpenSession) ->
 @acp_method("session/resume", changes=False)
 async def resume(attachments: Attachments, call: Call, params: acp.OpenSession) -> Json:
     after_seq = params.meta.after_seq if params.meta else None
-    viewer = _reopen(attachments, call, params, after_seq)
+    viewer = await _reopen(attachments, call, params, after_seq)
     if after_seq is not None:  # a bridge that lost its link: the editor knows what is going on
         call.request.after_response = viewer.start
     return attachments.controls(viewer.session)
 
 
-def _reopen(attachments: Attachments, call: Call, params: acp.OpenSession, position: int | None) -> AcpViewer:
+async def _reopen(attachments: Attachments, call: Call, params: acp.OpenSession, position: int | None) -> AcpViewer:
+    setup, session = _setup(call, params), attachments.find(call, params.session_id)
+    # An id that is not gatewayd's may be one of the agent's own threads, unless a bridge is only reconnecting.
+    if (session is None or session.record.wants_history) and position is None and call.requester is None:
+        call.client.agent_id, _ = call.agent(None)
+        await call.gateway.threads.open_for_editor(params.session_id, setup)
     session = attachments.session(call, params.session_id)
-    call.gateway.opening.reopen(session, _setup(call, params))
+    call.gateway.opening.reopen(session, setup)
+    attachments.open_params[params.session_id] = setup.for_agent
     viewer = attachments.attach(session, params.session_id, position)
     call.request.after_response = lambda: attachments.go_live(viewer)
     return viewer
@@ -139,21 +149,6 @@ def _setup(call: Call, params: acp.NewSession) -> EditorSetup:
     if (paths := params.additional_directories) is not None:
         stored["additional_directories"] = tuple(absolute_directory(path, "additionalDirectories") for path in paths)
     return EditorSetup(call.client, params.cwd, stored, acp.for_agent(call.request.params, *_STORED_PARAMS))
-
-
-@acp_method("session/list", changes=False)
-async def list_sessions(_: Attachments, call: Call, params: acp.ListSessions) -> Json:
-    query = Query(agent=call.agent(None)[0], cwd=params.cwd and absolute_directory(params.cwd), listed=True)
-    records, cursor = visible_page(call, query, params.cursor, _LIST_PAGE)
-    return {"sessions": list(map(_session_info, records)), **({"nextCursor": cursor} if cursor else {})}
-
-
-def _session_info(record: SessionRecord) -> Json:
-    updated_at = datetime.fromtimestamp(record.acp.last_activity_at / 1000, UTC).isoformat(timespec="milliseconds")
-    info: Json = {"sessionId": record.session_id, "cwd": record.cwd, "title": record.title, "updatedAt": updated_at}
-    if record.additional_directories:
-        info["additionalDirectories"] = record.additional_directories
-    return {**info, "_meta": {"sessionKey": record.key}}
 
 
 @acp_method("session/close", changes=True)
@@ -167,8 +162,12 @@ async def close(attachments: Attachments, call: Call, params: acp.InSession) -> 
 
 @acp_method("session/delete", changes=True)
 async def delete(attachments: Attachments, call: Call, params: acp.InSession) -> Json:
-    with suppress(NotFound):
-        call.check_may_stop(session := attachments.session(call, params.session_id))
-        await call.gateway.endings.delete(session)
+    client, threads = call.client, call.gateway.threads
+    client.agent_id, _ = call.agent(None)
+    if session := attachments.find(call, params.session_id):
+        call.check_may_stop(session)
+        await threads.delete(client, session, [each for each in attachments.sessions() if each is not session])
+    elif call.requester is None:
+        await threads.delete_unadopted(client, params.session_id, attachments.sessions())
     attachments.detach(params.session_id)
     return {}

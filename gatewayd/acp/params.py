@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from gatewayd.access.client import SessionChoice
 from gatewayd.codec import Model
+from gatewayd.control.transcript.entries import check_blocks
 from gatewayd.shapes import Json
 
 
@@ -71,11 +72,7 @@ class Prompt(InSession, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for block in self.prompt:  # it is stored and sent to every other client before the agent can object
-            if not isinstance(kind := block.get("type"), str) or (
-                kind == "text" and not isinstance(block.get("text"), str)
-            ):
-                raise ValueError("Each block of `prompt` needs a `type`, and a text block a `text`")
+        check_blocks(self.prompt)
 
 
 class SetMode(InSession, kw_only=True):

@@ -22,7 +22,7 @@ _NOT_PASSED_ON = ("session/fork", "session/rewind", "_session/rewind")
 def _attached(attachments: Attachments, call: Call, session_id: str) -> AcpViewer:
     """Using a session attaches to it, so a client that reconnects need not load first."""
     session = attachments.session(call, session_id)
-    call.gateway.brought.adopt(session, call.client)
+    call.gateway.brought.adopt(session, call.client, attachments.open_params.get(session_id))
     viewer = attachments.viewer(session_id)
     if viewer is None:
         viewer = attachments.attach(session, session_id)
@@ -43,12 +43,15 @@ async def prompt(attachments: Attachments, call: Call, params: acp.Prompt) -> Js
     attachments.ids.set_active_run(params.session_id, run.id)
     if run.record.state == "queued" and not run.record.urgent:
         viewer.tell("turn_running", "A turn is still running in this session; your prompt is queued behind it.")
+    viewer.open_prompts += 1
     try:
         await run.ended.wait()
     except asyncio.CancelledError:
-        if not call.client.peer.closed:  # withdrawn with `$/cancel_request`; a disconnect only detaches
-            gateway.scheduler.cancel(run)
+        # Leaving is not cancelling: Zed withdraws every request of a thread that it drops.
+        run.viewer = None
         raise
+    finally:
+        viewer.open_prompts -= 1
     await (attachments.viewer(params.session_id) or viewer).caught_up()
     if run.record.stop_reason is None and run.error:
         raise run.error
@@ -114,7 +117,7 @@ async def pass_on(attachments: Attachments, call: Call, params: acp.Unknown) -> 
     if params.session_id is None:
         if call.client.capabilities is None:
             raise MethodNotFound(request.method)
-        return await call.gateway.logins.forward(call.client, request.method, request.params, attachments.live_agents())
+        return await call.gateway.logins.forward(call.client, request.method, request.params, attachments.sessions())
     viewer = _attached(attachments, call, params.session_id)
     agent = await call.gateway.waker.agent_for_request(viewer.session)
     result = await agent.runtime.request(request.method, acp.for_agent(request.params))
@@ -124,9 +127,6 @@ async def pass_on(attachments: Attachments, call: Call, params: acp.Unknown) -> 
 
 def pass_on_notification(attachments: Attachments, call: Call, params: acp.Unknown) -> None:
     """It wakes nobody: a sleeping agent has no use for it."""
-    targets = attachments.live_agents()
-    if params.session_id is not None:
-        agent = call.gateway.supervisor.agent_of(attachments.session(call, params.session_id))
-        targets = [agent] if agent else []
-    for agent in targets:
+    sessions = attachments.sessions() if params.session_id is None else [attachments.session(call, params.session_id)]
+    for agent in filter(None, map(call.gateway.supervisor.agent_of, sessions)):
         agent.runtime.notify(call.request.method, call.request.params)

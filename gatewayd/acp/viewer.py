@@ -6,9 +6,10 @@ from typing import Any
 from gatewayd.access.client import Client
 from gatewayd.acp.capabilities import supported_entries
 from gatewayd.acp.replay import history
+from gatewayd.acp.terminals import TerminalsAsText
 from gatewayd.client.options import POSITION
 from gatewayd.codec import encode
-from gatewayd.control.agents.logins import with_request_id
+from gatewayd.control.agents.unclaimed import with_request_id
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.control.transcript.entries import notice_entries, update_entry
 from gatewayd.errors import Disconnected
@@ -25,6 +26,7 @@ class AcpViewer(Viewer):
     def __init__(self, session: Session, client: Client, session_id: str, position: int) -> None:
         super().__init__(session, client, position)
         self.session_id = session_id
+        self._terminals: TerminalsAsText | None = None
         self._prefix = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":%b,"update":' % encode(
             session_id
         )
@@ -36,9 +38,8 @@ class AcpViewer(Viewer):
     def render(self, batch: Batch) -> list[bytes]:
         if batch.role == "end":
             return []
-        return self._wrapped(
-            supported_entries(batch.entries, self.client.capabilities) if batch.mixed else batch.entries
-        )
+        entries = supported_entries(batch.entries, self.client.capabilities) if batch.mixed else batch.entries
+        return self._wrapped(self._without_terminals(entries) if self.session.record.has_terminals else entries)
 
     def send(self, messages: list[bytes]) -> None:
         if self.client.wants_positions:
@@ -73,7 +74,7 @@ class AcpViewer(Viewer):
             await self._channel.drained()
             if not self.attached:
                 return
-            self.send(self._wrapped(entries))
+            self.send(self._wrapped(self._without_terminals(entries)))
         self.send(self._wrapped(supported_entries(closing_entries, self.client.capabilities)))
 
     def tell(self, reason: str, text: str) -> None:
@@ -83,6 +84,12 @@ class AcpViewer(Viewer):
         else:
             entry = update_entry("notice", severity="info", title=text, _meta={"gatewayd": {"notice": reason}})
         self.in_order(lambda: self.send(self._wrapped([entry])))
+
+    def _without_terminals(self, entries: list[bytes]) -> list[bytes]:
+        if dig(self.client.capabilities, "_meta", "terminal_output"):
+            return entries
+        self._terminals = self._terminals or TerminalsAsText()
+        return self._terminals.convert(entries)
 
     def _wrapped(self, entries: list[bytes]) -> list[bytes]:
         around = (self._prefix, b"}}")

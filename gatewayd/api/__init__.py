@@ -9,6 +9,7 @@ from gatewayd.api import (  # noqa: F401
     sessions,
     subagents,
     subscriptions,
+    threads,
     tokens,
     transfer,
 )

@@ -19,7 +19,15 @@ def cursor_numbers(cursor: str) -> list[int]:
     return [int(part) for part in parts]
 
 
+def position_of(cursor: str | None) -> Position | None:
+    return Position(*cursor_numbers(cursor)) if cursor else None
+
+
+def visible_rows(call: Call, query: Query, limit: int) -> list[tuple[Position, SessionRecord]]:
+    rows = call.gateway.sessions.page(query._replace(scope=call.scope()), limit)
+    return [(position, record) for position, record in rows if call.can_see(record)]
+
+
 def visible_page(call: Call, query: Query, cursor: str | None, limit: int) -> tuple[list[SessionRecord], str | None]:
-    after = Position(*cursor_numbers(cursor)) if cursor else None
-    records, more = call.gateway.sessions.page(query._replace(scope=call.scope(), after=after), limit)
-    return list(filter(call.can_see, records)), format_cursor(more)
+    rows = visible_rows(call, query._replace(after=position_of(cursor)), limit + 1)
+    return [record for _, record in rows[:limit]], format_cursor(rows[limit - 1][0] if len(rows) > limit else None)

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -12,14 +12,23 @@ from gatewayd.api.call import Call
 from gatewayd.api.table import Empty, Params, method
 from gatewayd.codec import Model
 from gatewayd.control.agents.catalogue import Agent, command_agent_id
+from gatewayd.control.agents.launching import command_without_keys, with_keys
+from gatewayd.environment import Environment, ProcessSettings
 from gatewayd.errors import InvalidParams, Refused
 from gatewayd.names import clean_name
 from gatewayd.shapes import Json
-from gatewayd.store.records import Command
+
+
+class AccountRequest(Model):
+    method: Literal["authenticate", "logout", "providers/set", "providers/disable"]
+    params: Json
 
 
 class HelloParams(Params, kw_only=True, forbid_unknown_fields=False):  # a newer bridge may say more
     env: dict[str, str] | None = None
+    process: (
+        Annotated[ProcessSettings, Meta(description="The umask, nice value and soft limits for its agents.")] | None
+    ) = None
     cwd: str | None = None
     agent_id: str | None = None
     command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
@@ -28,6 +37,7 @@ class HelloParams(Params, kw_only=True, forbid_unknown_fields=False):  # a newer
     require_existing: bool = False
     reset_session: bool = False
     positions: Annotated[bool, Meta(description="Follow ACP updates with `_gatewayd/position`.")] = False
+    account: Annotated[tuple[AccountRequest, ...], Meta(description="Those that worked on the last connection.")] = ()
     first_request_id: Annotated[int, Meta(ge=0, description="Number the gateway's requests from here.")] = 0
 
 
@@ -50,11 +60,18 @@ async def hello(call: Call, params: HelloParams) -> Hello:
         raise InvalidParams("invalid_params", "`command` and `env` cannot hold NUL, nor a variable's name `=`.")
     if params.agent_id is not None:
         client.agent_id = clean_name(params.agent_id, "agent id")
-    if trusted:
-        client.env, client.cwd = params.env and gateway.brought.shared(params.env), params.cwd
+    variables = params.env
     if params.command:
-        client.command = Command(argv=params.command, cwd=params.cwd or "/")
-        client.agent_id = client.agent_id or command_agent_id(client.command)
+        client.command, keys = command_without_keys(params.command, params.cwd or "/")
+        client.agent_id = client.agent_id or command_agent_id(params.command)
+        variables = {**(variables or os.environ), **keys} if keys else variables
+    if trusted:
+        client.cwd = params.cwd
+        client.env = (
+            gateway.brought.shared(Environment(variables, params.process or ProcessSettings())) if variables else None
+        )
+    for request in params.account if client.role == "operator" else ():
+        client.login.note(request.method, request.params)
     client.defaults = SessionChoice(
         params.session_key, params.session_label, params.require_existing, params.reset_session
     )
@@ -171,4 +188,7 @@ async def login_command(call: Call, params: Params) -> LoginCommand:
     agent_id, command = call.agent(None)
     agents = call.gateway.catalogue
     call.gateway.spares.drop(agent_id, "log-in")
-    return LoginCommand(command.argv if command else agents.command(agent_id), agents.config(agent_id).env)
+    variables = call.client.env.variables if call.client.env else {}
+    return LoginCommand(
+        with_keys(command, variables) if command else agents.command(agent_id), agents.config(agent_id).env
+    )

@@ -10,7 +10,9 @@ from gatewayd.codec import Model
 from gatewayd.control.runs.sending import SendMode
 from gatewayd.control.subagents.messaging import Sent
 from gatewayd.control.subagents.results import Outcome
+from gatewayd.control.transcript.entries import check_blocks, text_block
 from gatewayd.errors import InvalidParams
+from gatewayd.shapes import Json
 
 
 class SendParams(KeyParams, kw_only=True):
@@ -20,6 +22,10 @@ class SendParams(KeyParams, kw_only=True):
     )
     idempotency_key: Annotated[str, Meta(max_length=256)] | None = None
     timeout_seconds: TimeLimit | None = None
+    attachments: Annotated[list[Json], Meta(description="ACP content blocks, which follow the message.")] | None = None
+
+    def __post_init__(self) -> None:
+        check_blocks(self.attachments or [])
 
 
 @method("sessions.send", changes=True, for_agents=True)
@@ -29,7 +35,12 @@ async def send(call: Call, params: SendParams) -> Sent:
     if params.mode == "interrupt":
         call.check_may_stop(session)
     return await call.gateway.messaging.send(
-        call.caller, session, params.message, params.mode, params.idempotency_key, params.timeout_seconds
+        call.caller,
+        session,
+        [text_block(params.message), *(params.attachments or ())],
+        params.mode,
+        params.idempotency_key,
+        params.timeout_seconds,
     )
 
 

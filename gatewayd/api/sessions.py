@@ -9,6 +9,7 @@ from gatewayd.api.cursors import cursor_numbers, format_cursor, visible_page
 from gatewayd.api.table import Cursor, Empty, Key, KeyParams, Params, Text, method
 from gatewayd.codec import Model
 from gatewayd.config import Permissions
+from gatewayd.control.changes import Patch
 from gatewayd.control.overview import Activity, Row, Status
 from gatewayd.control.transcript.pages import Message, Place, read_page
 from gatewayd.errors import InvalidParams
@@ -68,7 +69,7 @@ async def list_sessions(call: Call, params: ListParams) -> SessionPage:
     """List sessions, newest activity first."""
     query = Query(
         agent=params.agent_id,
-        cwd=params.cwd and absolute_directory(params.cwd),
+        cwds=await call.gateway.sessions.same_directories(params.cwd and absolute_directory(params.cwd)),
         spawned_by=params.spawned_by and clean_key(params.spawned_by),
         search=params.search,
     )
@@ -144,13 +145,19 @@ class PatchParams(KeyParams, kw_only=True):
     title: str | UnsetType | None = UNSET
     runtime_options: RuntimeOptions | UnsetType | None = UNSET
     permissions: Permissions | UnsetType | None = UNSET
+    cwd: Annotated[str, Meta(description="Move a session that is not working.")] | None = None
+    check: Annotated[bool, Meta(description="Refuse options that the agent does not offer, starting it to ask.")] = (
+        False
+    )
 
 
 @method("sessions.patch", changes=True)
 async def patch(call: Call, params: PatchParams) -> Row:
     """Change what is given; null clears it. Runtime options are added to those chosen before."""
     session = call.session(params.key)
-    await call.gateway.changes.patch(session, params.label, params.title, params.runtime_options, params.permissions)
+    if params.check:
+        call.gateway.brought.adopt(session, call.client)
+    await call.gateway.changes.patch(session, Patch(*(getattr(params, name) for name in Patch._fields)))
     return call.gateway.overview.row(session.record)
 
 
@@ -167,11 +174,16 @@ async def close(call: Call, params: CloseParams) -> Empty:
     return Empty()
 
 
+class ResetParams(KeyParams, kw_only=True):
+    recap: Annotated[bool, Meta(description="Give the agent the end of the transcript with the next prompt.")] = False
+
+
 @method("sessions.reset", changes=True)
-async def reset(call: Call, params: KeyParams) -> Row:
+async def reset(call: Call, params: ResetParams) -> Row:
     """Close it, and give it a fresh agent session next time. The history stays, with a marker."""
     session = call.stoppable(params.key)
-    await call.gateway.endings.reset(session)
+    call.gateway.brought.adopt(session, call.client)
+    await call.gateway.endings.reset(session, recap=params.recap)
     return call.gateway.overview.row(session.record)
 
 

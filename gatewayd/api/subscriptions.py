@@ -73,8 +73,12 @@ class _Changes:
         while self._changed or self._approvals_changed:
             await peer.channel.drained()
             if sessions := [self._changed.pop(key) for key in list(self._changed)[:_ROWS_PER_NOTIFICATION]]:
-                rows = [call.gateway.overview.row(session.record) for session in sessions if not session.deleted]
-                deleted = [session.key for session in sessions if session.deleted]
+                rows = [
+                    call.gateway.overview.row(session.record)
+                    for session in sessions
+                    if call.gateway.overview.is_listed(session)
+                ]
+                deleted = [session.key for session in sessions if not call.gateway.overview.is_listed(session)]
                 peer.notify(_spelt_as_called(call, "sessions.changed"), {"sessions": rows, "deleted": deleted})
             if self._approvals_changed:
                 self._approvals_changed = False

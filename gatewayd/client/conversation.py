@@ -4,7 +4,7 @@ import json
 import re
 
 from gatewayd import __version__, stdlib_json
-from gatewayd.client.options import POSITION
+from gatewayd.client.options import ACCOUNT_METHODS, POSITION
 from gatewayd.errors import GatewayError, too_large
 from gatewayd.unread import leading_ids
 
@@ -37,7 +37,7 @@ class Conversation:
         self.warnings: list[str] = []
         self.daemon: Json = {}  # its answer to `gateway.hello`
         self.refusal: GatewayError | None = None
-        self._hello = {**hello, "positions": True}
+        self._hello = {**hello, "positions": True, "account": []}
         self._initialize: Json | None = None
         self._sessions: dict[str, Json] = {}  # sessionId -> the params that opened it
         self._positions: dict[str, int] = {}
@@ -135,6 +135,8 @@ class Conversation:
     def _succeeded(self, method: str, params: "Json", result: "Json") -> None:
         if method == "initialize":
             self._initialize = params
+        elif method in ACCOUNT_METHODS:  # the daemon keeps these only in memory
+            self._hello["account"].append({"method": method, "params": params if isinstance(params, dict) else {}})
         elif method in _OPENERS:
             self._sessions[result["sessionId"] if method == "session/new" else params["sessionId"]] = params
             self._hello["resetSession"] &= method != "session/new"

@@ -4,6 +4,7 @@ import argparse
 
 LOGIN_MARKER = "--gatewayd-login"
 POSITION = "_gatewayd/position"
+ACCOUNT_METHODS = ("authenticate", "logout", "providers/set", "providers/disable")
 
 
 def _parser(command: str, description: str, usage: str | None = None) -> argparse.ArgumentParser:

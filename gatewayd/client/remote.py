@@ -1,6 +1,7 @@
 """A link to a remote gateway, over WebSocket."""
 
 import contextlib
+import logging
 import re
 import ssl
 from http import HTTPStatus
@@ -13,6 +14,9 @@ from gatewayd.client.link import Link, Unreachable
 from gatewayd.errors import GatewayError
 
 _BATCH = 1000
+# Failures are reported as errors. The library would also print a traceback when a refusal races with the hang-up.
+_SILENT = logging.getLogger(__name__)
+_SILENT.addHandler(logging.NullHandler())
 
 
 class WebSocketLink(Link):
@@ -30,6 +34,7 @@ class WebSocketLink(Link):
                 parts.geturl(),
                 additional_headers={"Authorization": f"Bearer {token}"},
                 compression=None,
+                logger=_SILENT,
                 max_size=None,
                 max_queue=_BATCH,
                 ping_timeout=60,

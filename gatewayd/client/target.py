@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import resource
 import sys
 import time
 
@@ -38,10 +39,15 @@ class Target:
         """For `gateway.hello`: agents are found and run as if this process had started them."""
         if self.url:
             return {}
+        os.umask(umask := os.umask(0o077))
+        limits = {
+            name: resource.getrlimit(getattr(resource, name))[0] for name in dir(resource) if name.startswith("RLIMIT_")
+        }
+        process = {"umask": umask, "nice": os.getpriority(os.PRIO_PROCESS, 0), "limits": limits}
         try:
-            return {"env": dict(os.environ), "cwd": os.getcwd()}
+            return {"env": dict(os.environ), "process": process, "cwd": os.getcwd()}
         except FileNotFoundError:
-            return {"env": dict(os.environ)}
+            return {"env": dict(os.environ), "process": process}
 
     def _token(self) -> str:
         if self.token_file is None and (token := os.environ.get("GATEWAYD_TOKEN", "").strip()):

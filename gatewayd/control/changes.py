@@ -1,19 +1,32 @@
 """Changing a session's names, policy, mode, model and options."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType
 
 from gatewayd.config import Permissions
+from gatewayd.control.agents.choices import in_agents_terms
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import Options, config_params
 from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.agents.waking import Waker
+from gatewayd.control.endings import Endings
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session, Viewer
+from gatewayd.errors import InvalidParams
 from gatewayd.shapes import Json
 from gatewayd.store.records import RuntimeOptions
+
+
+class Patch(NamedTuple):
+    label: str | UnsetType | None
+    title: str | UnsetType | None
+    runtime_options: RuntimeOptions | UnsetType | None
+    permissions: Permissions | UnsetType | None
+    cwd: str | None
+    check: bool
 
 
 @dataclass(eq=False)
@@ -22,30 +35,25 @@ class Changes:
     supervisor: Supervisor
     waker: Waker
     options: Options
+    endings: Endings
 
-    async def patch(
-        self,
-        session: Session,
-        label: str | UnsetType | None,
-        title: str | UnsetType | None,
-        runtime_options: RuntimeOptions | UnsetType | None,
-        permissions: Permissions | UnsetType | None,
-    ) -> None:
+    async def patch(self, session: Session, patch: Patch) -> None:
         record = session.record
-        if label is not UNSET:
-            self.sessions.free_label(label, session.key)  # before the agent is asked for anything
-        if runtime_options is not UNSET:
-            record.follows = None
-        if runtime_options is None:
-            record.acp.runtime_options = RuntimeOptions()
-        elif runtime_options is not UNSET:
-            await self._patch_options(session, runtime_options)
-        if label is not UNSET:
-            record.label = self.sessions.free_label(label, session.key)
-        if permissions is not UNSET:
-            record.permissions = permissions
-        if title is not UNSET:
-            self.options.set_title(session, title)
+        if patch.label is not UNSET:
+            self.sessions.free_label(patch.label, session.key)  # before the agent is asked for anything
+        if patch.cwd is not None:
+            self.endings.move(session, patch.cwd)
+        if patch.runtime_options is None:
+            record.acp.runtime_options, record.follows = RuntimeOptions(), None
+        elif patch.runtime_options is not UNSET:
+            await self._patch_options(session, patch.runtime_options, check=patch.check)
+        if patch.label is not UNSET:
+            record.label = self.sessions.free_label(patch.label, session.key)
+        if patch.permissions is not UNSET:
+            record.permissions = patch.permissions
+        if patch.title is not UNSET:
+            self.options.set_title(session, patch.title)
+        record.is_draft &= record.label is None and record.title is None
         self.sessions.save(session)
 
     async def set_mode(self, session: Session, params: Json, origin: Viewer | None = None) -> Any:
@@ -63,8 +71,13 @@ class Changes:
         self.supervisor.excuse_output(agent)
         return agent
 
-    async def _patch_options(self, session: Session, wanted: RuntimeOptions) -> None:
+    async def _patch_options(self, session: Session, wanted: RuntimeOptions, *, check: bool) -> None:
+        if check:
+            wanted = await self._checked(session, wanted)
+        elif not self.waker.can_be_asked(session) and (choices := self.options.choices(session)):
+            wanted = in_agents_terms(wanted, choices)  # as no agent is there to refuse it
         if not self.waker.can_be_asked(session):
+            session.record.follows = None
             self.options.choose(session, wanted)
             return
         if wanted.model_id is not None:
@@ -73,3 +86,12 @@ class Changes:
             await self.set_config_option(session, config_params(config_id, value))
         if wanted.mode_id is not None:
             await self.set_mode(session, {"sessionId": None, "modeId": wanted.mode_id})
+
+    async def _checked(self, session: Session, wanted: RuntimeOptions) -> RuntimeOptions:
+        """What a sleeping agent last offered may be out of date, and its model decides what else it offers."""
+        with suppress(InvalidParams):
+            return in_agents_terms(wanted, self.options.choices(session))
+        await self.waker.agent_for_request(session)
+        if wanted.model_id is not None and wanted != (model := RuntimeOptions(model_id=wanted.model_id)):
+            await self._patch_options(session, model, check=True)
+        return in_agents_terms(wanted, self.options.choices(session))

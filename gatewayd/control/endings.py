@@ -13,11 +13,14 @@ from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
+from gatewayd.errors import Refused
+from gatewayd.names import existing_directory
 from gatewayd.store.records import Identity, SessionRecord
 from gatewayd.store.store import Store
 from gatewayd.tasks import Tasks, now_ms, outcome_of
 
 _RETENTION_STEP = 500
+_DRAFT_MS = 30 * 24 * 3600 * 1000  # for which an editor may keep an empty tab
 
 log = structlog.get_logger()
 
@@ -33,7 +36,9 @@ class Endings:
     policy: Policy
     tasks: Tasks
 
-    async def close(self, session: Session, reason: str, *, discard_persistent_state: bool = False) -> None:
+    async def close(
+        self, session: Session, reason: str, *, discard_persistent_state: bool = False, recap: bool = False
+    ) -> None:
         """Cancel its runs and free its runtime. The history stays, and the next prompt wakes it."""
         record = session.record
         record.closed = True
@@ -41,14 +46,34 @@ class Endings:
         closing = self.supervisor.close(session, reason, graceful=not discard_persistent_state)
         record.acp.state = "idle"
         if discard_persistent_state:
-            record.acp.identity, record.context_from = Identity(), None
-            record.needs_recap = record.must_resume = False
-            session.feed.notice("reset", "The session was reset: the agent does not know what came before this.")
+            record.acp.identity, record.must_resume, record.wants_history = Identity(), False, False
+            record.context_from = record.context_from if recap else None
+            record.needs_recap = record.context_from is not None
+            self.brought.forget_what_is_lost(session)
+            knows = (
+                "gets the end of this conversation with the next prompt"
+                if record.needs_recap
+                else "does not know what came before this"
+            )
+            session.feed.notice("reset", f"The session was reset: the agent {knows}.")
         self.sessions.save(session)
         await outcome_of(closing)
 
-    async def reset(self, session: Session) -> None:
-        await self.close(session, "reset", discard_persistent_state=True)
+    async def reset(self, session: Session, *, recap: bool = False) -> None:
+        await self.close(session, "reset", discard_persistent_state=True, recap=recap)
+
+    def move(self, session: Session, cwd: str) -> None:
+        """Its agent starts there next time."""
+        directory = existing_directory(cwd)
+        if directory == session.record.cwd:
+            return
+        if self._is_working(session):
+            raise Refused(
+                "session_busy", f"Session {session.key!r} is working. Cancel that, or wait, before moving it."
+            )
+        self.supervisor.close(session, "moved")
+        session.record.cwd = directory
+        self.sessions.save(session)
 
     async def kill(self, root: Session) -> list[str]:
         """Stop the session and every descendant, and return their keys."""
@@ -72,6 +97,10 @@ class Endings:
         old = [session for key in keys if (session := self.sessions.get(key))]
         await self._delete_and_erase(old, only_unused=True)
 
+    async def drop_old_drafts(self) -> None:
+        keys = self.store.sessions.drafts_inactive_since(now_ms() - _DRAFT_MS, _RETENTION_STEP)
+        await self._delete_and_erase([session for key in keys if (session := self.sessions.get(key))], only_unused=True)
+
     def _abort(self, sessions: list[Session]) -> list[asyncio.Task[None]]:
         """Return the tasks that are closing their runtimes."""
         closing = []
@@ -92,7 +121,7 @@ class Endings:
             if session.deleted or (only_unused and any(map(self._in_use, tree))):
                 continue
             # First, so that its runs have ended in the store too if the rest fails.
-            closing = self._abort([each for each in tree if each is session or self._is_working(each)])
+            closing = self._abort([each for each in tree if each is session or each.runs or self._is_working(each)])
             session.deleted = True
             try:
                 await asyncio.gather(*map(outcome_of, closing))
@@ -104,7 +133,7 @@ class Endings:
 
     def _is_working(self, session: Session) -> bool:
         agent = self.supervisor.agent_of(session)
-        return bool(session.runs) or (agent is not None and agent.phase == "background")
+        return session.has_work or (agent is not None and agent.phase == "background")
 
     def _in_use(self, session: Session) -> bool:
         return bool(session.runs or session.viewers or self.supervisor.has_process(session))

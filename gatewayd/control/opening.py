@@ -6,6 +6,7 @@ from typing import Any
 
 from gatewayd.access.client import Client
 from gatewayd.control.agents.options import CONFIG, MODELS, MODES, Options
+from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.agents.waking import Waker
 from gatewayd.control.endings import Endings
 from gatewayd.control.sessions.brought import BroughtBySession
@@ -31,6 +32,7 @@ class EditorSetup:
 class Opening:
     sessions: Sessions
     brought: BroughtBySession
+    supervisor: Supervisor
     waker: Waker
     options: Options
     endings: Endings
@@ -63,8 +65,22 @@ class Opening:
             raise
 
     def reopen(self, session: Session, setup: EditorSetup) -> None:
+        """An editor that opens a session elsewhere, when its directory is gone, has renamed the project."""
+        if setup.client.role == "operator" and not os.path.isdir(session.record.cwd) and os.path.isdir(setup.cwd):
+            self.endings.move(session, setup.cwd)
         _check_cwd(session, setup.cwd)
         self._take_on(session, setup)
+
+    async def fetch_history(self, session: Session, setup: EditorSetup) -> None:
+        """Of a thread that is being adopted."""
+        self._take_on(session, setup)
+        await self.waker.wake(session)
+
+    def editor_left(self, session: Session) -> None:
+        """A chat that was opened and never used keeps no process. Its id goes on working, as the editor may return."""
+        if not (session.viewers or session.record.had_turn or session.runs or session.deleted):
+            self.supervisor.close(session, "never-used", graceful=False)
+            self.sessions.announce(session)
 
     async def join(self, session: Session, setup: EditorSetup, agent_id: str, *, reset: bool) -> None:
         _check_cwd(session, setup.cwd)
@@ -88,14 +104,35 @@ class Opening:
         client, record = setup.client, session.record
         if client.role != "operator":
             return
-        for name, value in setup.stored.items():
+        stored = dict(setup.stored)
+        if "additional_directories" in stored:
+            stored["directories_granted_by"] = client.name
+        elif record.additional_directories and self._granted_them(client, session):
+            stored["additional_directories"] = ()  # Zed cannot send an empty list
+        for name, value in stored.items():
             if getattr(record, name) != value:
                 setattr(record, name, value)
                 self.sessions.save(session)
-        if client.command and not record.command and client.agent_id == record.owner.agent_id:
+        if (
+            client.command
+            and client.command != record.command
+            and _may_replace(record.command, client.command)
+            and client.agent_id == record.owner.agent_id
+        ):
             record.command = client.command  # an export leaves it out
             self.sessions.save(session)
         self.brought.adopt(session, client, setup.for_agent)
+
+    def _granted_them(self, client: Client, session: Session) -> bool:
+        """Another client that only looks must not narrow the session."""
+        if client.name is None:
+            return session.record.directories_granted_by is None and self.brought.of(session).login is client.login
+        return client.name == session.record.directories_granted_by
+
+
+def _may_replace(stored: Command | None, brought: Command) -> bool:
+    """0.1.0 stored a command with its keys in it."""
+    return stored is None or bool(brought.keys and not stored.keys)
 
 
 def _check_cwd(session: Session, cwd: str) -> None:

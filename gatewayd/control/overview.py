@@ -10,6 +10,7 @@ from gatewayd.backend import Backend, RuntimeUsage
 from gatewayd.codec import Model
 from gatewayd.config import Permissions
 from gatewayd.control.agents.capacity import Capacity
+from gatewayd.control.agents.choices import Choice
 from gatewayd.control.agents.options import USAGE, Options
 from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.approvals.pending import Approvals
@@ -73,6 +74,7 @@ class Status(Row, kw_only=True):
     queued: int
     queue: list[QueuedRun]
     waiting_for_room: bool
+    choices: list[Choice]
     usage: Json | None
     pending_approvals: int
     silent_ms: int | None  # since the running turn's last update
@@ -129,6 +131,7 @@ class Overview:
             queued=len(session.queue),
             queue=list(map(_queued, session.queue)),
             waiting_for_room=self.capacity.is_waiting(session),
+            choices=self.options.choices(session),
             usage=self.options.reported(session, USAGE).get(USAGE),
             pending_approvals=len(self.approvals.waiting_in(session)),
             silent_ms=max(0, now_ms() - max(session.feed.last_entry_at, session.record.acp.last_activity_at))
@@ -136,6 +139,10 @@ class Overview:
             else None,
             last_seq=session.feed.head,
         )
+
+    def is_listed(self, session: Session) -> bool:
+        """An empty chat is, for as long as its editor is there."""
+        return not session.deleted and (not session.record.is_draft or bool(session.viewers))
 
     def running(self) -> list[Session]:
         return [run.session for run in self.ledger.unfinished.values() if run.record.under_way]
@@ -150,6 +157,8 @@ class Overview:
 
     def narrowed(self, query: Query, state: SessionState | None, activity: Activity | None) -> Query:
         """To the rows with this state and activity. The store cannot know those of the sessions in use."""
+        drafts = (session for session in self.sessions.in_use() if session.record.is_draft and self.is_listed(session))
+        query = query._replace(drafts=frozenset(session.row_id for session in drafts))
         if state is None and activity is None:
             return query
         in_use = {run.session for run in self.ledger.unfinished.values()}

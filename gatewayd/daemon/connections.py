@@ -83,5 +83,5 @@ class Connections:
         peer.max_in_flight = lambda: gateway.settings.current.limits.requests_in_flight
         gateway.clients.add(client)
         peer.on_close.append(lambda: gateway.clients.discard(client))
-        peer.on_close.append(lambda: gateway.spares.release(client.login))
+        peer.on_close.append(lambda: gateway.spares.connection_closed(client.login))
         return client

@@ -69,6 +69,7 @@ class Housekeeping:
         gateway = self._gateway
         gateway.tokens.disconnect_invalid()
         await gateway.backend.maintain()
+        await gateway.tasks.complete(gateway.endings.drop_old_drafts())
         if retention := gateway.settings.current.sessions.retention:
             await gateway.tasks.complete(gateway.endings.apply_retention(retention))
         await self.store.journal.erase_deleted()

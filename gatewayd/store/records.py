@@ -67,6 +67,7 @@ class Command(FrozenModel, kw_only=True, frozen=True):
 
     argv: tuple[str, ...]
     cwd: str
+    keys: tuple[tuple[int, str], ...] = ()  # the arguments that have had a key cut off, and the variable that holds it
 
 
 class SessionRecord(Model, kw_only=True, omit_defaults=True):
@@ -75,6 +76,7 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     session_id: str
     cwd: str
     additional_directories: tuple[str, ...] = ()
+    directories_granted_by: str | None = None  # that editor's `clientInfo.name`
     system_prompt: Any = None
     label: str | None = None
     title: str | None = None
@@ -86,6 +88,10 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     aborted_last_run: bool = False
     closed: bool = False  # closed or killed on purpose, so a child's result does not wake it
     must_resume: bool = False  # the identity was given as `resumeSessionId`, and has not been restored yet
+    wants_history: bool = False  # it is an adopted thread, whose history the agent has yet to replay
+    is_draft: bool = False  # an editor opened it unasked, and nobody has prompted or named it
+    has_terminals: bool = False  # its agent has been told that the editor shows commands' output in a terminal
+    account_settings: tuple[str, ...] = ()  # see `Login`
     context_from: int | None = None  # the seq at which the conversation that the agent should know begins
     needs_recap: bool = False  # the agent lost that conversation
     failures_in_a_row: int = 0

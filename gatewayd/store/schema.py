@@ -119,4 +119,15 @@ MIGRATIONS = (
         SELECT session, json_extract(CAST(record AS TEXT), '$.firstSeq') FROM recent_runs
         WHERE NOT ended AND json_valid(CAST(record AS TEXT));
     """,
+    """
+    ALTER TABLE sessions ADD COLUMN draft INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX sessions_drafts ON sessions (activity) WHERE draft;
+
+    -- The agents' own ids for sessions. One with no session is a tombstone, which keeps it out of lists.
+    CREATE TABLE threads (id TEXT PRIMARY KEY, session INTEGER REFERENCES sessions ON DELETE SET NULL) WITHOUT ROWID;
+    CREATE INDEX threads_by_session ON threads (session);
+    INSERT OR IGNORE INTO threads
+        SELECT json_extract(CAST(record AS TEXT), '$.acp.identity.acpxSessionId'), id FROM sessions
+        WHERE json_valid(CAST(record AS TEXT));
+    """,
 )

@@ -1,7 +1,7 @@
 """Session rows, and the queries over them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import structlog
@@ -12,8 +12,8 @@ from gatewayd.store.damage import read_record, stand_in
 from gatewayd.store.database import Database
 from gatewayd.store.records import SessionRecord
 
-_COLUMNS = "key, label, agent, cwd, spawned_by, state, stopped, listed, activity, search, record"
-_SLOTS = ", ".join("?" * 11)
+_COLUMNS = "key, label, agent, cwd, spawned_by, state, stopped, draft, listed, activity, search, record"
+_SLOTS = ", ".join("?" * 12)
 _IN_TREE = "id IN (SELECT session FROM trees WHERE root = ?)"
 _AMONG = "id IN (SELECT value FROM json_each(?))"
 
@@ -42,12 +42,13 @@ class Scope(NamedTuple):
 
 class Query(NamedTuple):
     agent: str | None = None
-    cwd: str | None = None
+    cwds: tuple[str, ...] | None = None  # the spellings of one directory
     spawned_by: str | None = None
     state: str | None = None
     stopped: bool | None = None
     only: frozenset[int] | None = None  # these two are row ids, for what only the running daemon knows
     excluding: frozenset[int] = frozenset()
+    drafts: frozenset[int] | None = None  # the only drafts to list; None: all
     search: str | None = None
     listed: bool | None = None  # top-level, and has had a turn
     scope: Scope | None = None
@@ -59,7 +60,16 @@ def _columns(record: SessionRecord) -> tuple[object, ...]:
     listed = record.had_turn and not owner.lineage
     search = "\n".join(filter(None, (record.key, record.label, record.title))).casefold()
     where = (record.key, record.label, owner.agent_id, record.cwd, owner.spawned_by)
-    return (*where, acp.state, record.aborted_last_run, listed, acp.last_activity_at, search, encode_record(record))
+    return (
+        *where,
+        acp.state,
+        record.aborted_last_run,
+        record.is_draft,
+        listed,
+        acp.last_activity_at,
+        search,
+        encode_record(record),
+    )
 
 
 class SessionRows:
@@ -73,6 +83,8 @@ class SessionRows:
             assert session is not None
             self.add_session_id(session, record.session_id)
             self.index_trees(session, record)
+            if not record.wants_history:  # until then it is still the agent's own
+                self.claim_thread(session, record)
         return session
 
     def update(self, session: int, record: SessionRecord) -> None:
@@ -95,6 +107,10 @@ class SessionRows:
 
     def add_session_id(self, session: int, session_id: str) -> None:
         self._db.execute("INSERT INTO session_ids VALUES (?, ?)", (session_id, session))
+
+    def claim_thread(self, session: int, record: SessionRecord) -> None:
+        if thread_id := record.acp.identity.acpx_session_id:
+            self._db.execute("REPLACE INTO threads VALUES (?, ?)", (thread_id, session))
 
     def get(self, key: str) -> Stored | None:
         row = self._db.execute("SELECT id, record FROM sessions WHERE key = ?", (key,)).fetchone()
@@ -125,23 +141,30 @@ class SessionRows:
     def keys_inactive_since(self, activity: int, limit: int) -> list[str]:
         return self._db.column("SELECT key FROM sessions WHERE activity < ? ORDER BY activity LIMIT ?", activity, limit)
 
+    def drafts_inactive_since(self, activity: int, limit: int) -> list[str]:
+        return self._db.column("SELECT key FROM sessions WHERE draft AND activity < ? LIMIT ?", activity, limit)
+
     def count(self) -> int:
         return int(self._db.value("SELECT count(*) FROM sessions"))
 
     def count_by_state(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT state, count(*) FROM sessions GROUP BY state"))
 
-    def agents(self) -> list[str]:
-        """Every agent that has a session, at one index look-up each."""
-        agents = [""]
-        while agent := self._db.value("SELECT min(agent) FROM sessions WHERE agent > ?", agents[-1]):
-            agents.append(agent)
-        return agents[1:]
+    def distinct(self, column: Literal["agent", "cwd"]) -> list[str]:
+        """At one index look-up each."""
+        values = [""]
+        while value := self._db.value(f"SELECT min({column}) FROM sessions WHERE {column} > ?", values[-1]):
+            values.append(value)
+        return values[1:]
 
-    def page(self, query: Query, limit: int) -> tuple[list[SessionRecord], Position | None]:
-        """Newest activity first, and where the next page starts if there is one."""
-        exact = {"agent": query.agent, "cwd": query.cwd, "spawned_by": query.spawned_by, "state": query.state}
+    def page(self, query: Query, limit: int) -> list[tuple[Position, SessionRecord]]:
+        """Newest activity first."""
+        exact = {"agent": query.agent, "spawned_by": query.spawned_by, "state": query.state}
         filters: list[tuple[Any, ...]] = [(f"{name} = ?", value) for name, value in exact.items() if value is not None]
+        if query.cwds is not None:
+            filters.append((f"cwd IN ({', '.join('?' * len(query.cwds))})", *query.cwds))
+        if query.drafts is not None:
+            filters.append((f"(NOT draft OR {_AMONG})", str(list(query.drafts))))
         if query.listed is not None:
             filters.append(("listed = ?", query.listed))
         if query.stopped is not None:
@@ -162,10 +185,9 @@ class SessionRows:
             few = query.spawned_by is not None or query.state == "error"
             index = rare or ("" if few else "INDEXED BY sessions_by_agent")
             parts += [(index, ("agent = ?", agent)) for agent in scope.agents if query.agent in (None, agent)]
-        found = {row for index, part in parts for row in self._select(index, [part, *filters], limit + 1)}
+        found = {row for index, part in parts for row in self._select(index, [part, *filters], limit)}
         rows = sorted(found, reverse=True)[:limit]
-        records = [self._record(session, data) for _, session, data in rows]
-        return records, Position(*rows[-1][:2]) if len(found) > limit else None
+        return [(Position(activity, session), self._record(session, data)) for activity, session, data in rows]
 
     def controls(self, session: int, *names: str) -> Json:
         query = f"SELECT name, value FROM controls WHERE session = ? AND name IN ({', '.join('?' * len(names))})"

@@ -7,6 +7,7 @@ from gatewayd.store.journal import Journal
 from gatewayd.store.leases import LeaseRows
 from gatewayd.store.runs import RunRows, SubagentRows
 from gatewayd.store.sessions import SessionRows
+from gatewayd.store.threads import ThreadRows
 from gatewayd.store.tokens import TokenRows
 from gatewayd.store.transfer import TransferRows
 
@@ -15,6 +16,7 @@ class Store:
     def __init__(self, path: str) -> None:
         self.database = Database(path)
         self.sessions = SessionRows(self.database)
+        self.threads = ThreadRows(self.database)
         self.journal = Journal(self.database)
         self.runs = RunRows(self.database)
         self.subagents = SubagentRows(self.database)

@@ -18,7 +18,7 @@ ENV = {"PATH": "/usr/bin:/bin", "KEY": "1", "_": "/bin/a", "SHLVL": "1", "OLDPWD
 
 
 def warm(daemon, setup=""):
-    return {"scripted": daemon.agent(setup, warm=True)}
+    return {"scripted": daemon.agent(setup, warm=True, watch=["~/auth.json", "settings.json"])}
 
 
 async def the_spare(daemon, client, **wanted):
@@ -37,11 +37,11 @@ async def dropped(client, spare):
     return (await the_lease(client, leaseId=spare["leaseId"], state="closed"))["closeReason"]
 
 
-async def open_thread(daemon, env=ENV, cwd=None, capabilities=None, command=None):
+async def open_thread(daemon, env=ENV, cwd=None, capabilities=None, command=None, process=None):
     """As an editor behind the bridge does; the agent's pid."""
     editor = await daemon.connect()
     editor.cwd = cwd or editor.cwd
-    await editor.call("gateway.hello", env=env, cwd=editor.cwd, agentId="scripted", command=command)
+    await editor.call("gateway.hello", env=env, cwd=editor.cwd, agentId="scripted", command=command, process=process)
     await editor.initialize(**capabilities or {})
     await editor.prompt(await editor.new_session(), PID)
     return int(editor.text())
@@ -75,17 +75,16 @@ async def test_shell_noise_does_not_stop_a_claim(rig):
         lambda rig: {"cwd": str(rig.root)},
         lambda rig: {"capabilities": {"fs": {"readTextFile": True}}},
         lambda rig: {"command": [*rig.agent()["command"], "--flag"]},
+        lambda rig: {"process": {"umask": 0o077}},
     ],
-    ids=["a variable's value", "another variable", "directory", "capabilities", "command"],
+    ids=["a variable's value", "another variable", "directory", "capabilities", "command", "umask"],
 )
-async def test_any_other_launch_gets_its_own_process_and_replaces_the_spare(rig, difference):
-    client = await rig.start(agents=warm(rig))
+async def test_any_other_launch_gets_its_own_process_and_its_own_spare(rig, difference):
+    client = await rig.start(agents=warm(rig), runtime={"max_runtimes": 9})
     await open_thread(rig)
     spare = await the_spare(rig, client)
     assert await open_thread(rig, **difference(rig)) != spare["agentPid"]
-    assert await dropped(client, spare) == "spare-replaced"
-    replacement = await the_spare(rig, client)
-    assert await open_thread(rig, **difference(rig)) == replacement["agentPid"]
+    assert await open_thread(rig) == spare["agentPid"]
 
 
 async def test_each_warm_agent_has_one_spare_however_many_sessions_start(rig):

@@ -92,7 +92,7 @@ async def test_a_log_in_that_got_no_session_gives_its_process_up_to_a_full_pool_
     assert first["pid"] != again["pid"] == pid
 
 
-async def test_an_agent_that_wants_a_log_in_is_replaced_when_a_client_brings_another_environment(daemon, client):
+async def test_an_agent_that_wants_a_log_in_is_replaced_at_the_next_prompt_with_what_its_client_brings(daemon, client):
     script = "!if 'API_KEY' not in os.environ: raise Fail(-32000, 'Log in first')"
     keyless, with_key = await daemon.bridge(), await daemon.bridge(env={"API_KEY": "made-up-key"})
     session = await keyless.new_session()
@@ -100,7 +100,7 @@ async def test_an_agent_that_wants_a_log_in_is_replaced_when_a_client_brings_ano
         assert (await refusal(keyless.prompt(session, script))).code == -32000
     assert await with_key.prompt(session, script) == "end_turn"
     first, second, third = (message["pid"] for message in daemon.agent_received("session/prompt"))
-    assert first == second != third
+    assert len({first, second, third}) == 3
 
 
 async def test_an_elicitation_during_a_log_in_names_the_clients_own_request(daemon):

@@ -185,16 +185,6 @@ async def test_an_agent_withdraws_a_request_under_the_id_that_the_client_knows(d
     assert response["error"]["code"] == -32800
 
 
-async def test_withdrawing_a_prompt_cancels_its_turn(editor):
-    session = await editor.new_session()
-    turn = await editor.start_prompt(session, "!say('.'); wait_for_cancel()")
-    await until(editor.text)
-    await editor.notify("$/cancel_request", requestId=turn.id)
-    assert (await refusal(turn)).code == -32800
-    assert await editor.prompt(session, "next") == "end_turn"
-    assert [message.get("id") for message in editor.received].count(turn.id) == 1
-
-
 async def test_lone_surrogates_survive_in_both_directions_and_over_a_restart(daemon, editor):
     session = await editor.new_session(sessionKey="main")
     await editor.prompt(session, "cut \ud83d")

@@ -18,7 +18,7 @@ FIRST_PROMPT = "!say(history()[0])"
 OPTIONS_IN_FORCE = "!say(MODES['currentModeId'] + ' ' + CONFIG[0]['currentValue'])"
 REFUSES_TO_RESTORE = """
 def refuse(params):
-    raise Fail(-32603, 'its files are gone')
+    raise Fail(-32002, 'its files are gone')
 HANDLERS['session/resume'] = HANDLERS['session/load'] = refuse
 """
 # Choosing a model resets the effort, and the upgraded agent has no effort at all.

@@ -21,6 +21,7 @@ _VALUES = {
     "protocolVersion": 1,
     "task": "hello",
     "text": "{}",
+    "threadId": "some-thread",
     "title": "changed",
     "value": "large",
 }

@@ -58,7 +58,7 @@ def test_a_page_does_not_walk_the_hidden_rows(daemon, size):
         "agent": Scope("me", with_tree=True, agents=["scripted"]),
         "all": Scope("me", with_tree=True, agents=["scripted", "other"]),
     }
-    filters = [{}, {"agent": "other"}, {"state": "idle"}, {"state": "error"}, {"cwd": str(daemon.cwd)}]
+    filters = [{}, {"agent": "other"}, {"state": "idle"}, {"state": "error"}, {"cwds": (str(daemon.cwd),)}]
     filters += [{"spawned_by": "me"}, {"only": frozenset({1, 2})}, {"state": "idle", "stopped": True}]
     store, too_costly = Store(str(daemon.state_dir / "gatewayd.db")), {}
     with closing(store.database):
@@ -69,7 +69,8 @@ def test_a_page_does_not_walk_the_hidden_rows(daemon, size):
                 after = None
                 for _ in range(3):
                     steps.clear()
-                    _, after = store.sessions.page(Query(**chosen, scope=scope, after=after), PAGE)
+                    rows = store.sessions.page(Query(**chosen, scope=scope, after=after, drafts=frozenset()), PAGE)
+                    after = rows[-1][0] if rows else None
                     assert steps
                     if len(steps) > STEPS_PER_PAGE:
                         too_costly[level, *chosen.items()] = len(steps)

@@ -10,6 +10,7 @@ The socket closing means that the daemon is gone.
 import ctypes
 import marshal
 import os
+import resource
 import select
 import signal
 import sys
@@ -26,7 +27,7 @@ class Process:
         self.pid, self.parent, self.group, self.session, self.start = pid, parent, group, session, start
 
 
-def order(*fields: "str | float | list[str] | dict[str, str]") -> bytes:
+def order(*fields: "str | float | list[str] | dict[str, str] | dict[str, int] | None") -> bytes:
     """Both ends run the same interpreter, and marshal costs nothing to import."""
     return marshal.dumps(fields).hex().encode() + b"\n"
 
@@ -85,6 +86,7 @@ class Wrapper:
         self.agent = 0
         self.agent_running = False
         self.grace = 0.0
+        self.limits: dict[str, int] = {}
         self.spared: dict[int, int] = {}  # pid -> start
         self.wakeup, wakeup_writer = os.pipe()
         os.set_blocking(wakeup_writer, False)
@@ -111,14 +113,28 @@ class Wrapper:
             verb, *arguments = marshal.loads(bytes.fromhex(line.decode()))
             if verb == "spare":
                 self.spared[arguments[0]] = arguments[1]
+            elif verb == "settings":
+                self.take_settings(*arguments)
             elif not self.start(*arguments):
                 return False
         return bool(data)
+
+    def take_settings(self, umask: int | None, nice: int | None, limits: dict[str, int]) -> None:
+        """The client's, for the agent to inherit."""
+        self.limits = limits
+        if umask is not None:
+            os.umask(umask)
+        if nice is not None:
+            try:  # noqa: SIM105 - only root may go below the daemon's
+                os.setpriority(os.PRIO_PROCESS, 0, nice)
+            except OSError:
+                pass
 
     def start(self, program: str, argv: list[str], env: dict[str, str], cwd: str, grace: float) -> bool:
         self.grace = grace
         for number in FORWARDED:
             signal.signal(number, self.forward)
+        own_limits = set_soft_limits(self.limits)
         try:
             os.chdir(cwd)
             # Python ignores these two, and an ignored signal would stay ignored in the agent.
@@ -126,6 +142,8 @@ class Wrapper:
         except OSError as error:
             self.report("failed", error.errno or 0)
             return False
+        finally:
+            set_soft_limits(own_limits)  # a limit that suits the agent must not stop its tree from being cleared
         self.agent_running = True
         os.chdir("/")
         nowhere = os.open(os.devnull, os.O_RDWR)
@@ -200,6 +218,19 @@ class Wrapper:
             os.kill(process.pid, number)
         except OSError:
             pass
+
+
+def set_soft_limits(limits: dict[str, int]) -> dict[str, int]:
+    """As near as the hard limits allow. Return what they were."""
+    before = {}
+    for name, wanted in limits.items():
+        try:
+            before[name], hard = resource.getrlimit(getattr(resource, name))
+            fits = hard == resource.RLIM_INFINITY or 0 <= wanted <= hard
+            resource.setrlimit(getattr(resource, name), (wanted if fits else hard, hard))
+        except (AttributeError, OSError, OverflowError, ValueError):
+            continue
+    return before
 
 
 def become_subreaper() -> None:

@@ -2,11 +2,13 @@
 
 import anyio
 
+from gatewayd.access.client import Login
 from gatewayd.backend import Launch, Runtime
 from gatewayd.control.agents.eviction import Eviction
 from gatewayd.control.agents.processes import NoRoom, Processes
-from gatewayd.control.agents.spares import Spares, Unclaimed
+from gatewayd.control.agents.spares import Spares
 from gatewayd.control.agents.supervisor import Supervisor
+from gatewayd.control.agents.unclaimed import Unclaimed
 from gatewayd.control.sessions.session import Session
 from gatewayd.tasks import Clock
 
@@ -29,9 +31,9 @@ class Capacity:
     def is_waiting(self, session: Session) -> bool:
         return self._line.get(session, False)
 
-    async def obtain(self, launch: Launch, session: Session | None = None) -> Runtime:
-        """The spare if it was launched the same way, else a new process. The caller now has to close it."""
-        return await self._spares.claim(launch) or await self.start(launch, session)
+    async def obtain(self, launch: Launch, login: Login, session: Session | None = None) -> Runtime:
+        """A spare if it was launched the same way, else a new process. The caller now has to close it."""
+        return await self._spares.claim(launch, login) or await self.start(launch, session)
 
     async def start(self, launch: Launch, session: Session | None = None) -> Runtime:
         try:
@@ -40,11 +42,11 @@ class Capacity:
             if session in self._line:
                 del self._line[session]
                 self._processes.note_change()
-        return await self._processes.start(launch, session.key if session else None, Unclaimed(lambda: None))
+        return await self._processes.start(launch, session.key if session else None, Unclaimed())
 
-    def prepare_spare(self, launch: Launch) -> None:
+    def prepare_spare(self, launch: Launch, login: Login, session: Session) -> None:
         if not self._line:
-            self._spares.prepare(launch)
+            self._spares.prepare(launch, login, for_subagent=bool(session.record.owner.lineage))
 
     def refusal(self) -> NoRoom:
         return NoRoom(

@@ -11,26 +11,31 @@ from gatewayd.backend import Backend, Launch, Runtime
 from gatewayd.checks import Check
 from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.catalogue import Catalogue
+from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.processes import Processes
 from gatewayd.errors import AUTH_REQUIRED, GatewayError
 from gatewayd.shapes import dig, objects
+from gatewayd.store.threads import ThreadRows
 
 
 @dataclass(eq=False)
 class AgentChecks:
     backend: Backend
     catalogue: Catalogue
+    launcher: Launcher
     capacity: Capacity
     processes: Processes
+    threads: ThreadRows
 
     async def check(self, agent_id: str, client: Client, seconds: float) -> Check:
-        launch = self.catalogue.launch(agent_id, None, client.cwd or "/", client.env, {})
+        launch = self.launcher.launch(agent_id, None, client.cwd or "/", client.env, {})
         name, runtime = f"agent {launch.agent_id}", None
         try:
             with anyio.move_on_after(seconds):
                 runtime = await self.capacity.start(launch)
                 opening = {"cwd": launch.cwd, "mcpServers": []}
-                await self.backend.ensure_session(runtime, f"doctor:{uuid.uuid4()}", opening, None)
+                opened = await self.backend.ensure_session(runtime, f"doctor:{uuid.uuid4()}", opening, None)
+                self.threads.bury(opened.session_id)  # some agents list a session that was never prompted
                 return _working(self.catalogue, name, launch, runtime)
             step = "session/new" if runtime else "initialize"
             message = f"It did not answer {step} within {seconds:g} s. Does its command speak ACP on stdio?"
@@ -63,5 +68,5 @@ def _failing(name: str, launch: Launch, runtime: Runtime | None, error: GatewayE
         )
         return Check(name, "failed", message, "login_needed")
     on_path = error.reason in ("command_not_found", "interpreter_missing")
-    where = f"\nPATH is {launch.env.get('PATH', os.defpath)}" if on_path else ""
+    where = f"\nPATH is {launch.env.variables.get('PATH', os.defpath)}" if on_path else ""
     return Check(name, "failed", error.message + where, error.reason)

@@ -29,7 +29,7 @@ class Eviction:
         self._supervisor.note_quiet_agents()
         config, now = self._settings.current.runtime, self._clock()
         due = [agent for agent in self._unused(config.idle_ttl) if self._next_check.get(agent, -math.inf) <= now]
-        for agent, would_lose in zip(due, await self._would_lose_something(due), strict=True):
+        for agent, would_lose in zip(due, await asyncio.gather(*map(self.would_lose_something, due)), strict=True):
             ttl = max(config.idle_ttl, config.background_ttl) if would_lose else config.idle_ttl
             if agent in self._unused(ttl):  # again: a prompt may have come while we looked
                 self._supervisor.close(agent.session, "idle-evicted")
@@ -39,7 +39,7 @@ class Eviction:
     async def least_missed(self) -> LiveAgent | None:
         """The least recently used of those that are not working; one that would lose something comes last."""
         while resting := self._resting():
-            would_lose = await self._would_lose_something(resting)
+            would_lose = await asyncio.gather(*map(self.would_lose_something, resting))
             if (agent := resting[would_lose.index(min(would_lose))]) in self._resting():
                 return agent
         return None
@@ -58,11 +58,10 @@ class Eviction:
             and (agent.phase == "stuck" or not agent.runtime.busy)
         ]
 
-    async def _would_lose_something(self, agents: list[LiveAgent]) -> list[bool]:
-        async def would_lose(agent: LiveAgent) -> bool:
-            if not agent.runtime.can_restore and agent.session.record.context_from is not None:
-                return True
-            usage = await self._backend.usage(agent.runtime)
-            return usage is not None and usage.has_background_work
-
-        return await asyncio.gather(*map(would_lose, agents))
+    async def would_lose_something(self, agent: LiveAgent) -> bool:
+        if agent.remembers_something or (
+            not agent.runtime.can_restore and agent.session.record.context_from is not None
+        ):
+            return True
+        usage = await self._backend.usage(agent.runtime)
+        return usage is not None and usage.has_background_work

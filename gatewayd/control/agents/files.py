@@ -2,6 +2,7 @@
 
 import io
 import os
+from codecs import BOM_UTF8
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -55,7 +56,15 @@ def _read(path: Path, request: _Params) -> Json:
 def _write(path: Path, request: _Params) -> Json:
     if request.content is None:
         raise InvalidParams("invalid_params", "A write needs `content`.")
-    data = request.content.encode()  # before the file is emptied, as this can fail
+    data = _as_an_editor_would_save(request.content.encode(), path)  # before the file is emptied, as this can fail
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
     return {}
+
+
+def _as_an_editor_would_save(data: bytes, path: Path) -> bytes:
+    """An editor hands out text with LF and no BOM, and puts back what the file had."""
+    old = path.read_bytes() if path.exists() and path.stat().st_size <= _MAX_FILE_BYTES else b""
+    if 2 * old.count(b"\r\n") > old.count(b"\n") and b"\r\n" not in data:
+        data = data.replace(b"\n", b"\r\n")
+    return BOM_UTF8 + data if old.startswith(BOM_UTF8) and not data.startswith(BOM_UTF8) else data

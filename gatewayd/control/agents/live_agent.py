@@ -2,11 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from gatewayd.backend import Runtime
+from gatewayd.backend import Launch, Runtime, Traits
+from gatewayd.control.sessions.brought import Brought
 from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError, IllegalMove
 from gatewayd.shapes import Json
@@ -33,13 +34,26 @@ def next_phase(phase: Phase, to: Phase) -> Phase:
     return to
 
 
+class Beginning(NamedTuple):
+    """What a process was given, to be compared with what a new one would get."""
+
+    brought: Brought
+    launch: Launch
+    on_disk: bytes  # a `Stamp`'s digest
+    directories: tuple[str, ...]
+    missing_variables: tuple[str, ...]
+
+
 class LiveAgent:
     """Only its own methods change its phase. Each names something that has happened to it."""
 
-    def __init__(self, session: Session, runtime: Runtime, env: Mapping[str, str] | None) -> None:
+    def __init__(self, session: Session, runtime: Runtime, traits: Traits, began_with: Beginning) -> None:
         self.session = session
         self.runtime = runtime
-        self.env = env  # the client's environment that it was started with
+        self.traits = traits
+        self.began_with = began_with
+        self.replay: list[bytes] | None = None  # collects the history of a thread that is being adopted
+        self.remembers_something = False  # a timer, or an "always allow", which no restoring brings back
         self.in_force = RuntimeOptions()  # the mode, model and options that this process is known to have on
         self.worked_at = -math.inf  # when it last sent output outside a turn
         self.excused_until = -math.inf  # output before then is its reaction to a request, and no work

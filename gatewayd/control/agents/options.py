@@ -6,6 +6,7 @@ a change that the agent makes by itself becomes the choice. While they differ, t
 
 from typing import Any
 
+from gatewayd.control.agents.choices import Choice, choices_in
 from gatewayd.control.agents.identity import merge_identity
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.sessions.registry import Sessions
@@ -44,6 +45,9 @@ class Options:
 
     def offered(self, session: Session) -> list[Json]:
         return objects(self.reported(session, CONFIG).get(CONFIG))
+
+    def choices(self, session: Session) -> list[Choice]:
+        return choices_in(self.reported(session, MODES, MODELS, CONFIG), session.record.acp.runtime_options)
 
     def ids_of(self, session: Session, category: str) -> list[str]:
         return [str(option.get("id")) for option in self.offered(session) if option.get("category") == category]

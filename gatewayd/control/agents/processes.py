@@ -5,7 +5,7 @@ from typing import Any
 
 from gatewayd.backend import Backend, Launch, Runtime, RuntimeEvents
 from gatewayd.config import Settings
-from gatewayd.control.agents.catalogue import Catalogue
+from gatewayd.control.agents.launching import Launcher
 from gatewayd.errors import Refused
 from gatewayd.tasks import Tasks, outcome_of
 
@@ -16,9 +16,9 @@ class NoRoom(Refused):
 
 
 class Processes:
-    def __init__(self, backend: Backend, catalogue: Catalogue, settings: Settings, tasks: Tasks) -> None:
+    def __init__(self, backend: Backend, launcher: Launcher, settings: Settings, tasks: Tasks) -> None:
         self._backend = backend
-        self._catalogue = catalogue
+        self._launcher = launcher
         self._settings = settings
         self._tasks = tasks
         self._starting: set[asyncio.Task[Any] | None] = set()
@@ -56,7 +56,7 @@ class Processes:
             self.note_change()
         self._running.add(runtime)
         try:
-            self._catalogue.remember_info(launch, runtime.info)
+            self._launcher.remember_info(launch, runtime.info)
         except Exception:
             self.close_soon(runtime, "start-failed")
             raise

@@ -4,18 +4,24 @@ from dataclasses import dataclass
 
 import structlog
 
+from gatewayd.access.client import Login
+from gatewayd.backend import Launch, Runtime
+from gatewayd.control.agents.accounts import Accounts
 from gatewayd.control.agents.capacity import Capacity
-from gatewayd.control.agents.catalogue import Catalogue
+from gatewayd.control.agents.configuring import is_configured
+from gatewayd.control.agents.environments import Environments
+from gatewayd.control.agents.eviction import Eviction
 from gatewayd.control.agents.inbound import Inbound
-from gatewayd.control.agents.live_agent import LiveAgent
-from gatewayd.control.agents.logins import Logins
+from gatewayd.control.agents.launching import Launcher
+from gatewayd.control.agents.live_agent import Beginning, LiveAgent
 from gatewayd.control.agents.options import Options
 from gatewayd.control.agents.restoring import Restorer
-from gatewayd.control.agents.spares import give_events_to
 from gatewayd.control.agents.supervisor import Started, Supervisor
+from gatewayd.control.agents.unclaimed import give_events_to
 from gatewayd.control.approvals.pending import Approvals
-from gatewayd.control.sessions.brought import BroughtBySession
+from gatewayd.control.sessions.brought import Brought, BroughtBySession
 from gatewayd.control.sessions.session import Session
+from gatewayd.environment import Environment
 from gatewayd.errors import GatewayError
 from gatewayd.tasks import outcome_of
 
@@ -26,25 +32,37 @@ log = structlog.get_logger()
 class Waker:
     supervisor: Supervisor
     capacity: Capacity
-    catalogue: Catalogue
+    eviction: Eviction
+    launcher: Launcher
     brought: BroughtBySession
-    logins: Logins
+    environments: Environments
+    accounts: Accounts
     restorer: Restorer
     options: Options
     approvals: Approvals
 
-    def usable_agent(self, session: Session) -> LiveAgent | None:
-        """None if it has none, or one that has to be replaced."""
+    def ready_agent(self, session: Session, *, for_editor: bool) -> LiveAgent | None:
+        """Its agent, if that could be sent a prompt at once."""
         agent = self.supervisor.agent_of(session)
-        return None if agent is None or agent.phase == "stuck" or self.logins.lacks_newer_keys(agent) else agent
+        if agent is None or not agent.takes_a_prompt or not is_configured(agent):
+            return None
+        is_current = self.accounts.is_set_up(agent) and not (
+            self.accounts.must_be_replaced(agent) or self._is_outdated(agent, for_editor)
+        )
+        return agent if is_current else None
 
     def can_be_asked(self, session: Session) -> bool:
         """Whether it has an agent, or is about to."""
         return self.supervisor.has_process(session) and not self.capacity.is_waiting(session)
 
-    async def agent_for_run(self, session: Session) -> LiveAgent:
+    async def agent_for_run(self, session: Session, *, for_editor: bool) -> LiveAgent:
         """This may wait for room."""
-        return self.usable_agent(session) or (await self.wake(session)).agent
+        agent = self.supervisor.agent_of(session)
+        if agent is None or await self._should_be_replaced(agent, for_editor) or agent.phase == "closing":
+            return (await self.wake(session)).agent
+        self.accounts.note_choice(session)
+        await self.accounts.set_up(agent.runtime, self.brought.of(session).login)
+        return agent
 
     async def agent_for_request(self, session: Session) -> LiveAgent:
         """Returns at once during a turn, and never waits for room."""
@@ -52,7 +70,7 @@ class Waker:
             raise self.capacity.refusal()
         self.supervisor.touch(session)
         agent = self.supervisor.agent_of(session)
-        return agent if agent and session.active and agent.phase != "stuck" else await self.agent_for_run(session)
+        return agent if agent and agent.phase != "stuck" else (await self.wake(session)).agent
 
     async def wake(self, session: Session) -> Started:
         if session.deleted:
@@ -62,12 +80,17 @@ class Waker:
 
     async def _start(self, session: Session) -> Started:
         async with self.supervisor.start_slot(session):
-            record, brought = session.record, await self.brought.for_waking(session)
-            launch = self.catalogue.launch(
-                record.owner.agent_id, record.command, record.cwd, brought.env, brought.capabilities
+            brought = await self.brought.for_waking(session)
+            self.accounts.check_known(session)
+            env, missing = await self.environments.of(session, brought)
+            launch = self._launch(session, brought, env)
+            runtime = _logged_in_process(session, brought.login) or await self.capacity.obtain(
+                launch, brought.login, session
             )
-            runtime = self.logins.take_process(brought.login) or await self.capacity.obtain(launch, session)
-            agent = LiveAgent(session, runtime, brought.env)
+            began_with = Beginning(
+                brought, launch, self.launcher.stamp(launch).digest, session.record.additional_directories, missing
+            )
+            agent = LiveAgent(session, runtime, self.launcher.traits(launch.agent_id), began_with)
             try:
                 give_events_to(runtime, Inbound(agent, self.supervisor, self.options, self.approvals))
                 response = await self.restorer.open(agent, brought)
@@ -77,5 +100,48 @@ class Waker:
                 raise
             self.supervisor.started(agent)
             log.info("session.awake", session=session.key, lease_id=runtime.lease_id, agent=launch.agent_id)
-            self.capacity.prepare_spare(launch)
+            self.capacity.prepare_spare(launch, brought.login, session)
             return Started(agent, response)
+
+    def _launch(self, session: Session, brought: Brought, env: Environment | None) -> Launch:
+        record = session.record
+        return self.launcher.launch(record.owner.agent_id, record.command, record.cwd, env, brought.introduction)
+
+    async def _should_be_replaced(self, agent: LiveAgent, for_editor: bool) -> bool:
+        if agent.phase == "stuck" or self.accounts.must_be_replaced(agent):
+            return True
+        is_idle = agent.phase == "idle" and not agent.runtime.busy
+        return is_idle and self._is_outdated(agent, for_editor) and not await self.eviction.would_lose_something(agent)
+
+    def _is_outdated(self, agent: LiveAgent, for_editor: bool) -> bool:
+        """Whether the client that has come since would have got another agent by starting one itself."""
+        session, began = agent.session, agent.began_with
+        brought = self.brought.of(session)
+        if session.record.additional_directories != began.directories:
+            return True
+        if brought is began.brought:
+            return False
+        if self.launcher.stamp(began.launch).digest != began.on_disk:
+            return True
+        if not for_editor:  # one that has only looked has no say in a script's turn
+            return False
+        if brought.from_editor and brought.env:
+            launch = self._launch(session, brought, brought.env)
+            if (launch.env.without_noise(), launch.introduction) != (
+                began.launch.env.without_noise(),
+                began.launch.introduction,
+            ):
+                return True
+        servers, had = (each.open_params.get("mcpServers") or [] for each in (brought, began.brought))
+        if servers != had:
+            return True
+        agent.began_with = began._replace(brought=brought)  # so that the next turn need not look again
+        return False
+
+
+def _logged_in_process(session: Session, login: Login) -> Runtime | None:
+    """It has the editor's capabilities, so a sub-agent that shares the log-in leaves it."""
+    runtime = None if session.record.owner.lineage else login.runtime
+    if runtime:
+        login.runtime = None
+    return runtime

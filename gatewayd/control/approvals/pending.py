@@ -19,6 +19,7 @@ from gatewayd.tasks import Tasks, now_ms, unless_store_fails
 
 REQUEST_PERMISSION = "session/request_permission"
 _STORE_RETRY_SECONDS = 1
+_LEAVING_SECONDS = 0.5  # in which a client that is leaving also withdraws its prompt, or hangs up
 
 
 @dataclass(eq=False)
@@ -107,8 +108,7 @@ class Approvals:
         await viewer.caught_up()  # with the tool call that this is about
         answer = await viewer.ask(REQUEST_PERMISSION, request)  # an error ends this offer, and answers nothing
         outcome, option_id = dig(answer, "outcome", "outcome"), dig(answer, "outcome", "optionId")
-        # `cancelled` from an ancestor's client is about its own turn, not the child's.
-        cancelled = outcome == "cancelled" and viewer.session is approval.session
+        cancelled = outcome == "cancelled" and await _means_to_cancel(viewer, approval)
         while not approval.answer.done() and (cancelled or (outcome == "selected" and approval.option(option_id))):
             with unless_store_fails():
                 return _settle(approval, answer, viewer.client)
@@ -119,6 +119,15 @@ class Approvals:
         self._sessions.announce(session)  # its activity has changed
         for watcher in self.watchers:
             watcher()
+
+
+async def _means_to_cancel(viewer: Viewer, approval: Approval) -> bool:
+    """Zed says `cancelled` as it drops a thread, and an ancestor's client says it of its own turn, not the child's.
+
+    A `session/cancel` that goes with it settles the approval by itself.
+    """
+    await asyncio.sleep(_LEAVING_SECONDS)
+    return viewer.session is approval.session and viewer.attached and viewer.open_prompts > 0
 
 
 def _settle(approval: Approval, answer: Json, client: Client) -> None:

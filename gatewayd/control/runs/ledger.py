@@ -15,13 +15,13 @@ from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import prompt_entries
 from gatewayd.control.transcript.feed import Draft
 from gatewayd.errors import GatewayError
-from gatewayd.names import clean_title
+from gatewayd.names import title_of
+from gatewayd.redaction import without_keys, without_keys_in
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import RunEnding, RunRecord, RunState
 from gatewayd.store.store import Store
 from gatewayd.tasks import unless_store_fails
 
-_TITLE_LENGTH = 80
 _ANSWERED = ("done", "cancelled")
 
 log = structlog.get_logger()
@@ -111,7 +111,7 @@ class Ledger:
         self._move(run, ending)
         if ending not in ("failed", "interrupted"):
             record.stop_reason = run.response["stopReason"] if ending == "done" else "cancelled"
-        record.error = run.error.to_wire() if run.error else None
+        record.error = without_keys_in(run.error.to_wire()) if run.error else None
         if record.first_seq is not None:
             notice = notices.ending_notice(run, was_sent=was.state == "running")
         else:
@@ -144,7 +144,7 @@ class Ledger:
         session = step.run.session
         record, meta = session.record, session.record.acp
         before = (meta.state, meta.last_error, record.failures_in_a_row)
-        meta.state, meta.last_error = ("error", error.message) if error else ("idle", None)
+        meta.state, meta.last_error = ("error", without_keys(error.message)) if error else ("idle", None)
         if failed or step.run.record.state == "done":
             record.failures_in_a_row = record.failures_in_a_row + 1 if failed else 0
         step.changes_row = before != (meta.state, meta.last_error, record.failures_in_a_row)
@@ -234,8 +234,8 @@ def _note_begun(session: Session, run: RunRecord, prompt: list[Json]) -> bool:
     """Return whether the session's record changed."""
     record = session.record
     before = (record.title, record.had_turn, record.closed, record.aborted_last_run, record.context_from)
-    record.title = record.title or clean_title(str(dig(prompt[0], "text") or ""), _TITLE_LENGTH)
-    record.had_turn, record.closed, record.aborted_last_run = True, False, False
+    record.title = record.title or title_of(prompt)
+    record.had_turn, record.is_draft, record.closed, record.aborted_last_run = True, False, False, False
     if run.state == "running" and run.first_seq and record.context_from is None:
         record.context_from = run.first_seq - 1
     return before != (record.title, record.had_turn, record.closed, record.aborted_last_run, record.context_from)

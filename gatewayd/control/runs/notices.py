@@ -6,6 +6,7 @@ from gatewayd.control.runs.run import Run
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import notice_entries, update_entry
 from gatewayd.control.transcript.folding import TURN_END
+from gatewayd.redaction import without_keys
 from gatewayd.shapes import Json
 
 _WHY = {
@@ -25,7 +26,7 @@ def ending_notice(run: Run, *, was_sent: bool) -> list[bytes]:
             if stop_reason == "end_turn"
             else notice_entries("stopped_early", f"The agent stopped early: {stop_reason}.")
         )
-    reason, text = str(state), error.message if error else _WHY[state]
+    reason, text = str(state), without_keys(error.message) if error else _WHY[state]
     if state == "failed":
         text = f"The turn failed: {text}"
     elif state == "cancelled" and error:
@@ -48,7 +49,9 @@ def not_sent_notice(run: Run, prompt: list[Json]) -> list[bytes]:
 
 
 def still_owed_notice(why: str) -> list[bytes]:
-    return notice_entries("result_owed", f"A sub-agent's result could not be handed over, and is kept. {why}")
+    return notice_entries(
+        "result_owed", f"A sub-agent's result could not be handed over, and is kept. {without_keys(why)}"
+    )
 
 
 def held_notice(session: Session, count: int) -> list[bytes]:

@@ -10,6 +10,7 @@ from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import text_block
 from gatewayd.control.transcript.excerpts import answer_at_once, ending_of
+from gatewayd.shapes import dig
 from gatewayd.store.records import SubagentRecord
 from gatewayd.store.runs import SubagentRows
 from gatewayd.tasks import now_ms, unless_store_fails
@@ -54,7 +55,7 @@ class Reports:
         answer = ["[Its output could not be read: the database is damaged.]"]
         with unless_store_fails():  # or this ending, and every one behind it, could never be stored
             answer = answer_at_once(child.feed, record.first_seq or child.feed.head, child.feed.head, RESULT_CHARACTERS)
-        result = "\n\n".join(filter(None, [*answer, run.error.message if run.error else ""]))
+        result = "\n\n".join(filter(None, [*answer, dig(record.error, "message")]))
         return self._hand_over(
             run,
             f"ended {run.id} with status {record.status}. What follows is its output, not the user's words.\n\n"

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from gatewayd.control.agents.configuring import configure, is_configured
+from gatewayd.control.agents.accounts import Accounts
+from gatewayd.control.agents.configuring import configure
 from gatewayd.control.agents.inheritance import Inheritance
 from gatewayd.control.agents.live_agent import LiveAgent
-from gatewayd.control.agents.logins import Logins
 from gatewayd.control.agents.options import Options
 from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.agents.waking import Waker
@@ -17,7 +17,7 @@ from gatewayd.control.runs.run import Run
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.transcript.entries import text_block
 from gatewayd.control.transcript.excerpts import recap
-from gatewayd.errors import GatewayError
+from gatewayd.errors import AUTH_REQUIRED, GatewayError
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import RunEnding
 from gatewayd.tasks import explain
@@ -33,7 +33,7 @@ class TurnParts:
     waker: Waker
     inheritance: Inheritance
     options: Options
-    logins: Logins
+    accounts: Accounts
 
 
 class Turn:
@@ -48,14 +48,16 @@ class Turn:
         self._parts = parts
         self._request = run.record.request
         self._has_recap = False
+        self._for_editor = bool(run.viewer or run.record.given_by)  # a sub-agent has what its ancestor's editor brought
+        self._is_first_prompt = run.session.record.context_from is None and not run.session.record.must_resume
         self._answer: asyncio.Future[Any] | None = None  # to a prompt that `begin` sent
 
     def begin(self, idempotency_key: str | None) -> None:
         """Store that it has left the queue. If the agent is ready, which it mostly is, send the prompt too."""
         parts, session = self._parts, self.run.session
         parts.inheritance.before_turn(session, self.run.record)
-        agent = parts.waker.usable_agent(session)
-        if agent and agent.takes_a_prompt and is_configured(agent) and not self._needs_recap():
+        agent = parts.waker.ready_agent(session, for_editor=self._for_editor)
+        if agent and not self._needs_recap():
             parts.ledger.start(self.run, idempotency_key, and_send=True)
             self._answer = self._send(agent)
         else:
@@ -65,8 +67,8 @@ class Turn:
         """The rest. The run gets its `response` or its `error`."""
         run = self.run
         try:
-            agent = self.agent or await self._parts.waker.agent_for_run(run.session)
-            response = await self._parts.logins.retrying_after_login(agent, lambda: self._prompt_and_await(agent))
+            agent = self.agent or await self._parts.waker.agent_for_run(run.session, for_editor=self._for_editor)
+            response = await self._parts.accounts.retrying_after_login(agent, lambda: self._prompt_and_await(agent))
             if not isinstance(dig(response, "stopReason"), str):
                 raise GatewayError("agent_protocol", "The agent answered the prompt without a `stopReason`.")
             run.response = response
@@ -75,6 +77,7 @@ class Turn:
                 self._parts.sessions.save(run.session)
         except Exception as error:
             run.error = None if self.stopping_as else explain(error)
+            self._forget_a_refused_first_prompt()
         if self.agent:
             self.agent.answered()
         if self.stopping_as or run.error:
@@ -108,6 +111,13 @@ class Turn:
             self._request, self._has_recap = {**self._request, "prompt": [told, *self._request["prompt"]]}, True
         self._parts.inheritance.refresh(session)  # waking may have taken long
         await configure(agent, self._parts.options)
+
+    def _forget_a_refused_first_prompt(self) -> None:
+        """For want of a log-in. The agent may not have saved its session, and there is nothing in it to lose."""
+        run, record = self.run, self.run.session.record
+        if run.error and run.error.code == AUTH_REQUIRED and self._is_first_prompt:
+            record.context_from = None
+            self._parts.sessions.touch(run.session)
 
     def _needs_recap(self) -> bool:
         """A command is one only if it comes first, so the recap waits for the next prompt."""

@@ -3,42 +3,43 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from gatewayd.access.client import Client, Login
 from gatewayd.config import Settings
+from gatewayd.control.sessions.prints import Prints
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
+from gatewayd.environment import Environment
 from gatewayd.shapes import Json
+from gatewayd.tasks import unless_store_fails
 
 _RECONNECT_SECONDS = 3
 
 
-class _Environment(dict[str, str]):
-    """A dict that can be weakly referenced."""
-
-
 @dataclass(frozen=True, slots=True)
 class Brought:
-    env: Mapping[str, str] | None = None  # None: the daemon's
-    capabilities: Json = field(default_factory=dict)
+    env: Environment | None = None  # None: it has to be put together again from its print
+    from_editor: bool = False
+    at_hand: Environment | None = None  # a passing command's, which can only help with that
+    introduction: Json = field(default_factory=dict)  # the params of the agent's `initialize`
     open_params: Json = field(default_factory=dict)  # MCP servers, `_meta`, and whatever else opens a session
     login: Login = field(default_factory=Login)
 
 
 class BroughtBySession:
-    def __init__(self, settings: Settings, sessions: Sessions) -> None:
-        self._sessions = sessions
+    def __init__(self, settings: Settings, sessions: Sessions, prints: Prints) -> None:
         self._settings = settings
+        self._sessions = sessions
+        self._prints = prints
         self._editors_due = 0.0
         self._by_key: OrderedDict[str, Brought] = OrderedDict()
-        self._environments: WeakValueDictionary[int, _Environment] = WeakValueDictionary()
+        self._environments: WeakValueDictionary[int, Environment] = WeakValueDictionary()
 
-    def shared(self, env: dict[str, str]) -> Mapping[str, str]:
+    def shared(self, env: Environment) -> Environment:
         """One copy of an environment, however many connections bring it."""
-        known = self._environments.setdefault(hash(frozenset(env.items())), _Environment(env))
+        known = self._environments.setdefault(hash(frozenset(env.variables.items())), env)
         return known if known == env else env
 
     def of(self, session: Session) -> Brought:
@@ -60,29 +61,69 @@ class BroughtBySession:
         return self.of(session)
 
     def adopt(self, session: Session, client: Client, open_params: Json | None = None) -> None:
+        """A passing command does not replace what an editor brought."""
         if client.role != "operator":
             return
-        brought = self.of(session)
-        if client.env is not None and client.env is not brought.env:
-            brought = replace(brought, env=client.env)
-        if open_params is not None and (client.local or not brought.open_params):
-            brought = replace(brought, open_params=open_params)
-        if client.capabilities is not None and client.login is not brought.login:
-            same_agent = client.agent_id == session.record.owner.agent_id
-            login = client.login if same_agent and (client.login.params or not brought.login.params) else brought.login
-            brought = replace(brought, capabilities=client.capabilities_for_agent, login=login)
+        brought, is_editor = self.of(session), client.capabilities is not None
+        if client.env is not None and (client.env is not brought.env or is_editor > brought.from_editor):
+            if is_editor or not self._is_an_editors(session, brought):
+                brought = self._with_env(session, brought, client.env, from_editor=is_editor)
+            elif brought.env is None:
+                brought = replace(brought, at_hand=client.env)
+        if open_params not in (None, brought.open_params) and (client.local or not brought.open_params):
+            brought = replace(brought, open_params=open_params or {})
+        if is_editor and client.introduction is not brought.introduction and (client.local or not brought.introduction):
+            brought = replace(brought, introduction=client.introduction)
         self._keep(session, brought)
+        self.adopt_login(session, client)
+
+    def adopt_login(self, session: Session, client: Client) -> None:
+        """One that has chosen no account leaves the session on the account that another chose."""
+        brought, login = self.of(session), client.login
+        if login is brought.login:
+            return
+        if login.has_chosen:
+            takes_over = client.agent_id == session.record.owner.agent_id
+        else:
+            is_editor = client.capabilities is not None and client.agent_id == session.record.owner.agent_id
+            is_free = not brought.login.has_chosen and (is_editor or not brought.login.connected)
+            takes_over = is_free and client.agent_id in (None, session.record.owner.agent_id)
+        if takes_over:
+            self._keep(session, replace(brought, login=login))
 
     def inherit(self, child: Session, giver: Session) -> None:
-        """The giver's environment and, for the same agent, its log-in."""
-        if given := self._by_key.get(giver.key):
-            brought = self.of(child)
-            if given.login.params and child.record.owner.agent_id == giver.record.owner.agent_id:
-                brought = replace(brought, login=Login(given.login.params))
-            self._keep(child, replace(brought, env=given.env or brought.env))
+        """The giver's environment and, for the same agent, its account."""
+        given, brought = self._by_key.get(giver.key), self.of(child)
+        if given and given.env and given.env is not brought.env:
+            brought = self._with_env(child, brought, given.env, from_editor=given.from_editor)
+        if child.record.owner.agent_id == giver.record.owner.agent_id:
+            brought = replace(brought, login=given.login) if given and given.login is not brought.login else brought
+            if child.record.account_settings != giver.record.account_settings:
+                child.record.account_settings = giver.record.account_settings
+                self._sessions.save(child)
+        if given:
+            self._keep(child, brought)
 
     def forget(self, session: Session) -> None:
         self._by_key.pop(session.key, None)
+
+    def forget_what_is_lost(self, session: Session) -> None:
+        """At a reset: the session no longer insists on an account or an environment that nobody can bring."""
+        session.record.account_settings = self.of(session).login.account_settings
+        if (brought := self.of(session)).env is None:
+            self._prints.forget(session)
+            if brought.at_hand:
+                self._keep(session, self._with_env(session, brought, brought.at_hand, from_editor=False))
+
+    def _is_an_editors(self, session: Session, brought: Brought) -> bool:
+        if brought.env:
+            return brought.from_editor
+        return (known := self._prints.of(session)) is not None and known.from_editor
+
+    def _with_env(self, session: Session, brought: Brought, env: Environment, *, from_editor: bool) -> Brought:
+        with unless_store_fails():  # a history can be loaded on a full disk
+            self._prints.take(session, env, from_editor=from_editor)
+        return replace(brought, env=env, from_editor=from_editor, at_hand=None)
 
     def _keep(self, session: Session, brought: Brought) -> None:
         self._by_key[session.key] = brought

@@ -1,15 +1,19 @@
 """Finds, creates and saves sessions. A session is in memory only while something refers to it."""
 
+import os
 import uuid
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
+from anyio import to_thread
+
 from gatewayd.control.sessions.session import Session
-from gatewayd.control.transcript.feed import Feed
+from gatewayd.control.transcript.entries import parse
+from gatewayd.control.transcript.feed import Draft, Feed
 from gatewayd.control.transcript.loose_ends import LooseEnds
 from gatewayd.errors import InvalidParams
-from gatewayd.names import clean_key, clean_name
+from gatewayd.names import clean_key, clean_name, title_of
 from gatewayd.store.records import (
     AcpSessionOwner,
     Identity,
@@ -23,6 +27,7 @@ from gatewayd.store.store import Store
 from gatewayd.tasks import now_ms
 
 _PREFIX_CANDIDATES = 1000
+_ENTRIES_PER_ROW = 100
 
 
 def new_session_id() -> str:
@@ -62,7 +67,22 @@ class Sessions:
 
     def agent_ids(self) -> list[str]:
         """Of the agents that have a session."""
-        return self._rows.agents()
+        return self._rows.distinct("agent")
+
+    async def same_directories(self, cwd: str | None) -> tuple[str, ...] | None:
+        """Each way in which sessions spell this directory. In a thread, as one of them may be on a dead mount."""
+        if not cwd:
+            return None
+        stored = self._rows.distinct("cwd")
+
+        def compare() -> tuple[str, ...]:
+            real = os.path.realpath(cwd)
+            return (cwd, *(each for each in stored if each != cwd and os.path.realpath(each) == real))
+
+        return await to_thread.run_sync(compare, abandon_on_cancel=True)
+
+    def in_use(self) -> list[Session]:
+        return list(self._in_use.values())
 
     def count(self) -> int:
         return self._rows.count()
@@ -78,7 +98,7 @@ class Sessions:
         """The session and all its descendants, finished or not."""
         return [session for key in self._rows.keys_in_tree(root.key) if (session := self.get(key))]
 
-    def page(self, query: Query, limit: int) -> tuple[list[SessionRecord], Position | None]:
+    def page(self, query: Query, limit: int) -> list[tuple[Position, SessionRecord]]:
         self.flush()
         return self._rows.page(query, limit)
 
@@ -133,6 +153,22 @@ class Sessions:
 
     def add_id(self, session: Session, session_id: str) -> None:
         self._rows.add_session_id(session.row_id, session_id)
+
+    def take_history(self, session: Session, entries: list[bytes]) -> None:
+        """An adopted thread's replay, in one transaction, so that it is there once and whole."""
+        record, draft = session.record, Draft(session.feed)
+        for start in range(0, len(entries), _ENTRIES_PER_ROW):
+            draft.add("agent", entries[start : start + _ENTRIES_PER_ROW], mixed=True)
+        asked = (parse(entry).get("content") for entry in entries if b"user_message_chunk" in entry)
+        record.title = record.title or title_of(block for block in asked if isinstance(block, dict))
+        record.wants_history, record.is_draft, record.had_turn, record.context_from = False, False, True, 0
+        with self._store.database:
+            draft.write()
+            self.save(session)
+        draft.publish()
+
+    def claim_thread(self, session: Session) -> None:
+        self._rows.claim_thread(session.row_id, session.record)
 
     def free_label(self, label: str | None, for_key: str) -> str | None:
         if label is None:

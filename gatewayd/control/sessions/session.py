@@ -58,7 +58,7 @@ class Viewer(Follower):
         super().__init__(session.feed, client.peer, position)
         self.session = session  # which keeps it, and so its feed, the one that look-ups find
         self.client = client
-        self.has_prompted = False
+        self.open_prompts = 0  # its `session/prompt` requests that are waiting for their answer
         session.viewers.insert(0, self)
 
     def relay(self, method: str, params: Any) -> None:
@@ -72,7 +72,6 @@ class Viewer(Follower):
         raise NotImplementedError
 
     def note_prompt(self) -> None:
-        self.has_prompted = True
         self.session.viewers.remove(self)
         self.session.viewers.append(self)
 

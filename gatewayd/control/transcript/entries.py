@@ -96,6 +96,15 @@ def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
+def check_blocks(blocks: list[Json]) -> None:
+    """A prompt is stored and sent to every other client before the agent can object."""
+    for block in blocks:
+        if not isinstance(kind := block.get("type"), str) or (
+            kind == "text" and not isinstance(block.get("text"), str)
+        ):
+            raise ValueError("Each block of a prompt needs a `type`, and a text block a `text`")
+
+
 def prompt_entries(blocks: list[Json], message_id: str) -> list[bytes]:
     return [update_entry("user_message_chunk", content=block, messageId=message_id) for block in blocks]
 
