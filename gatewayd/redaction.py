@@ -11,7 +11,7 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_WORD = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTHORIZATION", re.IGNORECASE)
 _KEY_SHAPE = re.compile(
-    r"\b(sk-[\w-]{16,}|AIza[\w-]{30,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|xox[a-z]-[\w-]{16,}|AKIA[A-Z0-9]{16}"
+    r"(?<![\w-])(sk-[\w-]{16,}|AIza[\w-]{30,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|xox[a-z]-[\w-]{16,}|AKIA[A-Z0-9]{16}"
     r"|gwd_[\w-]{30,}|hf_\w{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"
     r"|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^\s/:@]+:[^\s/@]+(?=@)"
 )
@@ -59,14 +59,7 @@ def keys_in_command(argv: Sequence[str]) -> Iterator[tuple[int, str, str]]:
     """For each argument that holds a key: its index, the part before the key, and the key."""
     for index, (before, word) in enumerate(pairwise(argv), 1):
         name, equals, value = word.partition("=")
-        if (
-            equals
-            and value
-            and re.fullmatch(r"[\w.-]+", name)
-            and (_SECRET_NAME.search(name) or _KEY_SHAPE.search(value))
-        ):
-            yield index, f"{name}=", value
-        elif _KEY_SHAPE.search(word) or (
-            re.fullmatch(r"-[\w-]+", before) and _SECRET_NAME.search(before) and word[:1] != "-"
-        ):
-            yield index, "", word
+        if not (equals and re.fullmatch(r"[\w.-]+", name)):
+            name, equals, value = before if re.fullmatch(r"-[\w-]+", before) and word[:1] != "-" else "", "", word
+        if _KEY_SHAPE.search(value) or (len(value) >= _SHORTEST_KEY and _SECRET_NAME.search(name)):
+            yield index, name + equals if equals else "", value

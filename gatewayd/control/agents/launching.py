@@ -12,7 +12,7 @@ from gatewayd.codec import decode, encode
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.environment import Environment
 from gatewayd.errors import GatewayError
-from gatewayd.redaction import keys_in_command
+from gatewayd.redaction import keys_in_command, may_be_a_key
 from gatewayd.shapes import Json, dig
 from gatewayd.store.database import Database
 from gatewayd.store.records import Command
@@ -100,7 +100,9 @@ def command_without_keys(argv: tuple[str, ...], cwd: str) -> tuple[Command, dict
     words, places, keys = list(argv), [], {}
     for index, before, key in keys_in_command(argv):
         # Under its own name where it has one, so that a login shell can give it again.
-        name = before[:-1] if before[:-1].isidentifier() and before[:-1] not in keys else f"GATEWAYD_ARGUMENT_{index}"
+        name = before[:-1]
+        if not name.isidentifier() or name in keys or not may_be_a_key(name, key):
+            name = f"GATEWAYD_KEY_{index}"
         words[index], keys[name] = before, key
         places.append((index, name))
     return Command(argv=tuple(words), cwd=cwd, keys=tuple(places)), keys
