@@ -50,7 +50,7 @@ def _check_config(paths: Paths, in_force: Config | None) -> Iterator[Check]:
 
 
 def _permission_problems(paths: Paths) -> Iterator[Check]:
-    for path in (paths.state_dir, paths.token, paths.database, f"{paths.database}-wal", paths.log):
+    for path in (paths.state_dir, paths.token, paths.secret, paths.database, f"{paths.database}-wal", paths.log):
         try:
             info = os.stat(path)
         except OSError:  # absent, or behind a directory that has just been reported
