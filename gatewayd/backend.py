@@ -27,6 +27,17 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class KnownAgent:
+    """An agent that needs no config."""
+
+    command: tuple[str, ...]
+    install: str | None  # a shell command, or the address of its instructions; None: it is built in
+    login: tuple[str, ...] | None = None  # in the place of the command's arguments; None: ask it over ACP
+    aliases: tuple[str, ...] = ()
+    product: str | None = None  # the program that people know, where `command` is only an adapter for it
+
+
+@dataclass(frozen=True)
 class Traits:
     """What is known of one kind of agent."""
 
@@ -122,7 +133,10 @@ class Backend(Protocol):
     """Implemented by `AcpxBackend` (gatewayd_acpx/backend.py), which the core may not import."""
 
     name: str
-    catalogue: Mapping[str, tuple[str, ...]]  # agent id -> command, most preferred first; the last always runs
+
+    @staticmethod
+    def catalogue(state_dir: str) -> Mapping[str, KnownAgent]:
+        """By agent id, most preferred first. Static, since `gatewayd setup` reads it with no daemon."""
 
     async def start(self, launch: Launch, session_key: str | None, events: RuntimeEvents) -> Runtime: ...
 

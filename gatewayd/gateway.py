@@ -78,10 +78,10 @@ class Gateway:
         prints = Prints(store.sessions, paths.secret)
         self.brought = brought = BroughtBySession(settings, sessions, prints)
 
-        self.policy = policy = Policy(sessions, settings)
+        self.catalogue = catalogue = Catalogue(settings, backend.catalogue(paths.state_dir))
+        self.policy = policy = Policy(sessions, catalogue.config)
         self.approvals = approvals = Approvals(sessions, policy, tasks)
 
-        self.catalogue = catalogue = Catalogue(settings, backend.catalogue)
         launcher = Launcher(catalogue, backend, store.database)
         environments = Environments(
             backend, sessions, prints, catalogue, launcher, tasks, clock, started_by_client=started_by_client

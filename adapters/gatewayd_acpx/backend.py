@@ -1,7 +1,6 @@
 """The backend protocol, on top of the lifecycle controller."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 
 import msgspec
@@ -19,9 +18,9 @@ from gatewayd_acpx.traits import traits_of
 
 class AcpxBackend:
     name = "acpx"
+    catalogue = staticmethod(catalogue)
 
     def __init__(self, host: BackendHost) -> None:
-        self.catalogue: Mapping[str, tuple[str, ...]] = catalogue(host.state_dir)
         self._leases = host.leases
         self._controller = AcpxLifecycleController(host)
 

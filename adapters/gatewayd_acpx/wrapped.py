@@ -18,6 +18,7 @@ from gatewayd.backend import Launch
 from gatewayd.errors import GatewayError
 from gatewayd.paths import write_private
 from gatewayd.rpc.channel import LineChannel
+from gatewayd_acpx.catalogue import how_to_install
 from gatewayd_acpx.lease import ProcessId
 from gatewayd_wrapper.wrapper import order
 
@@ -45,10 +46,12 @@ def find_program(launch: Launch) -> str:
         return os.path.abspath(found)
     else:
         where = "was not found on PATH"
+    install = how_to_install(name)
     raise GatewayError(
         "command_not_found",
         f"The command {name!r} of agent {launch.agent_id!r} {where}. "
-        "Install it, or give its full path as the agent's `command` in the config.",
+        "Install it, or give its full path as the agent's `command` in the config."
+        + (f"\nTo install it: {install}" if install else ""),
     )
 
 

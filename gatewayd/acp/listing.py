@@ -20,10 +20,10 @@ _PAGE = 100
 @acp_method("session/list", changes=False)
 async def list_sessions(attachments: Attachments, call: Call, params: acp.ListSessions) -> Json:
     gateway, client = call.gateway, call.client
-    client.agent_id, _ = call.agent(None)
+    client.agent_id = call.agent_if_any()
     cwd, after = params.cwd and absolute_directory(params.cwd), position_of(params.cursor)
     if after is None or cwd not in attachments.listed_threads:  # the agent is asked once for all the pages
-        asks_agent = call.requester is None
+        asks_agent = call.requester is None and client.agent_id is not None
         threads = await gateway.threads.unadopted_if_possible(client, cwd, attachments.sessions()) if asks_agent else []
         attachments.listed_threads = {cwd: threads}
     query = Query(agent=client.agent_id, cwds=await gateway.sessions.same_directories(cwd), listed=True, after=after)

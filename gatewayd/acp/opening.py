@@ -27,14 +27,14 @@ log = structlog.get_logger()
 @acp_method("initialize", changes=False)
 async def initialize(_: Attachments, call: Call, params: acp.Initialize) -> Json:
     client = call.client
-    client.agent_id, _command = call.agent(None)
+    client.agent_id = call.agent_if_any()
     client.declare(acp.for_agent(call.request.params))
     try:
-        info = await call.gateway.logins.agent_info(client)
+        info = await call.gateway.logins.agent_info(client) if client.agent_id else None
     except GatewayError as error:  # history can still be loaded, and `session/new` will tell what is wrong
         log.warning("agent.probe_failed", agent=client.agent_id, reason=error.reason)
         info = None
-    return initialize_result(client.agent_id, info or {}, params.client_capabilities or {}, client.local)
+    return initialize_result(client.agent_id or "No agent", info or {}, params.client_capabilities or {}, client.local)
 
 
 @acp_method("authenticate", changes=True)
@@ -67,6 +67,7 @@ async def new_session(attachments: Attachments, call: Call, params: acp.NewSessi
         response = await _join(attachments, call, setup, session, session_id, bool(reset))
     else:
         agent_id, command = call.agent(None)
+        call.client.agent_id = agent_id  # it may have been installed since `initialize`
         session = gateway.sessions.create(
             agent_id,
             cwd,
@@ -134,8 +135,9 @@ async def _reopen(attachments: Attachments, call: Call, params: acp.OpenSession,
     setup, session = _setup(call, params), attachments.find(call, params.session_id)
     # An id that is not gatewayd's may be one of the agent's own threads, unless a bridge is only reconnecting.
     if (session is None or session.record.wants_history) and position is None and call.requester is None:
-        call.client.agent_id, _ = call.agent(None)
-        await call.gateway.threads.open_for_editor(params.session_id, setup)
+        call.client.agent_id = call.agent_if_any()
+        if call.client.agent_id:
+            await call.gateway.threads.open_for_editor(params.session_id, setup)
     session = attachments.session(call, params.session_id)
     call.gateway.opening.reopen(session, setup)
     attachments.open_params[params.session_id] = setup.for_agent
@@ -163,11 +165,11 @@ async def close(attachments: Attachments, call: Call, params: acp.InSession) -> 
 @acp_method("session/delete", changes=True)
 async def delete(attachments: Attachments, call: Call, params: acp.InSession) -> Json:
     client, threads = call.client, call.gateway.threads
-    client.agent_id, _ = call.agent(None)
+    client.agent_id = call.agent_if_any()
     if session := attachments.find(call, params.session_id):
         call.check_may_stop(session)
         await threads.delete(client, session, [each for each in attachments.sessions() if each is not session])
-    elif call.requester is None:
+    elif call.requester is None and client.agent_id:
         await threads.delete_unadopted(client, params.session_id, attachments.sessions())
     attachments.detach(params.session_id)
     return {}

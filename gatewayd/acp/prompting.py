@@ -117,6 +117,7 @@ async def pass_on(attachments: Attachments, call: Call, params: acp.Unknown) -> 
     if params.session_id is None:
         if call.client.capabilities is None:
             raise MethodNotFound(request.method)
+        call.client.agent_id, _ = call.agent(None)
         return await call.gateway.logins.forward(call.client, request.method, request.params, attachments.sessions())
     viewer = _attached(attachments, call, params.session_id)
     agent = await call.gateway.waker.agent_for_request(viewer.session)

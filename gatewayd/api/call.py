@@ -100,6 +100,10 @@ class Call:
             return client.agent_id, client.command
         return self.gateway.catalogue.choose(agent_id or client.agent_id, client.env), None
 
+    def agent_if_any(self) -> str | None:
+        """The connection's agent, for what has to work while none is installed."""
+        return self.agent(None)[0] if self.client.agent_id else self.gateway.catalogue.default(self.client.env)
+
 
 def _missing(what: str, name: str) -> NoReturn:
     raise no_such_session(what, name)

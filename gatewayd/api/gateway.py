@@ -11,7 +11,7 @@ from gatewayd.access.client import ClientRole, SessionChoice
 from gatewayd.api.call import Call
 from gatewayd.api.table import Empty, Params, method
 from gatewayd.codec import Model
-from gatewayd.control.agents.catalogue import Agent, command_agent_id
+from gatewayd.control.agents.catalogue import AgentList, command_agent_id
 from gatewayd.control.agents.launching import command_without_keys, with_keys
 from gatewayd.environment import Environment, ProcessSettings
 from gatewayd.errors import InvalidParams, Refused
@@ -59,7 +59,8 @@ async def hello(call: Call, params: HelloParams) -> Hello:
     if any("\0" in word for word in words) or any("=" in name or not name for name in params.env or ()):
         raise InvalidParams("invalid_params", "`command` and `env` cannot hold NUL, nor a variable's name `=`.")
     if params.agent_id is not None:
-        client.agent_id = clean_name(params.agent_id, "agent id")
+        name = clean_name(params.agent_id, "agent id")
+        client.agent_id = name if params.command else gateway.catalogue.resolve(name)
     variables = params.env
     if params.command:
         client.command, keys = command_without_keys(params.command, params.cwd or "/")
@@ -164,31 +165,29 @@ async def list_leases(call: Call, params: LeasesParams) -> Leases:
     return Leases([lease for lease in leases if call.requester is None or call.find(lease["sessionKey"])])
 
 
-class AgentList(Model):
-    agents: list[Agent]
-
-
 @method("agents.list", changes=False, for_agents=True)
 async def list_agents(call: Call, params: Params) -> AgentList:
     """The configured and the well-known agents, and where the caller's PATH finds each."""
     env = call.gateway.brought.of(call.requester).env if call.requester else call.client.env
-    return AgentList(call.gateway.catalogue.describe(env))
+    return call.gateway.catalogue.describe(env)
 
 
 class LoginCommand(Model):
+    agent_id: str
     command: tuple[str, ...]
     env: dict[str, str]
+    login: tuple[str, ...] | None  # the whole command of its own log-in, where that is known
 
 
 @method("agents.loginCommand", changes=True)
 async def login_command(call: Call, params: Params) -> LoginCommand:
-    """How to run this connection's agent in a terminal, for a log-in. Local connections only."""
+    """How to run this connection's agent in a terminal, for a log-in. Ends its spares. Local connections only."""
     if not call.client.local:
         raise Refused("forbidden", "A terminal log-in has to run on the gateway's own machine.")
     agent_id, command = call.agent(None)
     agents = call.gateway.catalogue
     call.gateway.spares.drop(agent_id, "log-in")
-    variables = call.client.env.variables if call.client.env else {}
-    return LoginCommand(
-        with_keys(command, variables) if command else agents.command(agent_id), agents.config(agent_id).env
-    )
+    if command:
+        argv = with_keys(command, call.client.env.variables if call.client.env else {})
+        return LoginCommand(agent_id, argv, agents.config(agent_id).env, None)
+    return LoginCommand(agent_id, agents.command(agent_id), agents.config(agent_id).env, agents.login(agent_id))

@@ -68,7 +68,7 @@ class SessionPage(Model, omit_defaults=True):
 async def list_sessions(call: Call, params: ListParams) -> SessionPage:
     """List sessions, newest activity first."""
     query = Query(
-        agent=params.agent_id,
+        agent=params.agent_id and call.gateway.catalogue.resolve(params.agent_id),
         cwds=await call.gateway.sessions.same_directories(params.cwd and absolute_directory(params.cwd)),
         spawned_by=params.spawned_by and clean_key(params.spawned_by),
         search=params.search,

@@ -49,7 +49,7 @@ async def import_sessions(call: Call, params: ImportParams) -> Imported:
     _check_whole_gateway(call)
     gateway, client = call.gateway, call.client
     if params.piece == 0:
-        agent_id = gateway.catalogue.choose(params.agent_id, client.env)
+        agent_id = gateway.catalogue.choose(params.agent_id or gateway.catalogue.likeliest(client.env), client.env)
         cwd = absolute_directory(params.cwd) if params.cwd else client.cwd
         gateway.transfers.begin_import(client, ImportChoices(agent_id, cwd, params.skip_taken, params.trust))
     return gateway.transfers.import_piece(client, params.piece, params.text, done=params.done)

@@ -70,6 +70,7 @@ class Connections:
             self._accept(peer, "agent" if lease_id else "operator", None, lease_id)
 
     def accept_remote(self, channel: Channel, token: Token, agent_id: str | None) -> None:
+        agent_id = agent_id and self._gateway.catalogue.resolve(agent_id)
         self._accept(Peer(channel), token.role, token, None).agent_id = agent_id
 
     def close_all(self) -> None:

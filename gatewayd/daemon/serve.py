@@ -17,6 +17,7 @@ import uvloop
 from gatewayd import __version__
 from gatewayd.backend import Backend, BackendHost
 from gatewayd.config import Config, Settings, bad_config, load_config
+from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.runs.recovery import recover
 from gatewayd.daemon.connections import Connections
 from gatewayd.daemon.housekeeping import Housekeeping
@@ -74,11 +75,15 @@ async def _run(options: ServeOptions, settings: Settings, ready: Callable[[Gatew
 
 
 def _check_agents(paths: Paths, config: Config, backend: Backend) -> None:
+    well_known = backend.catalogue(paths.state_dir)
+    catalogue = Catalogue(Settings(config), well_known)
     for name, agent in config.agents.items():
-        if agent.command is None and name not in backend.catalogue:
+        if agent.command is None and catalogue.resolve(name) not in well_known:
             raise bad_config(paths, f"agents.{name}: Expected a `command`, as this is not a well-known agent")
-    known = {**config.agents, **backend.catalogue}
-    if config.default_agent is not None and config.default_agent not in known:
+        if len(keys := catalogue.config_keys(name)) > 1:
+            raise bad_config(paths, f"agents.{keys[0]} and agents.{keys[1]} are the same agent; keep one of them")
+    known = catalogue.ids()
+    if config.default_agent is not None and catalogue.resolve(config.default_agent) not in known:
         raise bad_config(paths, f"default_agent: Expected one of {', '.join(known)}, got {config.default_agent!r}")
 
 

@@ -216,7 +216,7 @@ class Import:
         if not meta.agent:
             self._note(key, f"No agent is named, so they get {self._choices.agent_id!r} (see --agent)")
             return self._choices.agent_id
-        agent_id = clean_name(meta.agent, "agent id")
+        agent_id = self._catalogue.resolve(clean_name(meta.agent, "agent id"))
         if agent_id not in self._catalogue.ids():
             self._note(key, f"They can be read, and prompted once the config has an agent {agent_id!r}")
         return agent_id

@@ -1,8 +1,12 @@
 """Whether an agent works: it is started under a lease, opens a throwaway session, and is ended."""
 
+import asyncio
 import os
+import shlex
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import anyio
 
@@ -13,9 +17,26 @@ from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.processes import Processes
-from gatewayd.errors import AUTH_REQUIRED, GatewayError
+from gatewayd.control.agents.unclaimed import Unclaimed, give_events_to
+from gatewayd.errors import AUTH_REQUIRED, GatewayError, LoginNeeded, RemoteError
 from gatewayd.shapes import dig, objects
 from gatewayd.store.threads import ThreadRows
+
+_ACCOUNT_SECONDS = 6  # Claude gives its own look at the account 5
+
+
+class _AccountReport(Unclaimed):
+    """Hears `_auth/status_update`, which Claude and Codex send unasked."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kind: object = None
+        self.heard = asyncio.Event()
+
+    def notification(self, method: str, params: Any) -> None:
+        if method == "_auth/status_update":
+            self.kind = dig(params, "authStatus", "kind")
+            self.heard.set()
 
 
 @dataclass(eq=False)
@@ -28,23 +49,38 @@ class AgentChecks:
     threads: ThreadRows
 
     async def check(self, agent_id: str, client: Client, seconds: float) -> Check:
-        launch = self.launcher.launch(agent_id, None, client.cwd or "/", client.env, {})
+        launch = self.launcher.launch(self.catalogue.resolve(agent_id), None, client.cwd or "/", client.env, {})
         name, runtime = f"agent {launch.agent_id}", None
         try:
-            with anyio.move_on_after(seconds):
+            with anyio.move_on_after(seconds) as starting:
                 runtime = await self.capacity.start(launch)
+                give_events_to(runtime, report := _AccountReport())
                 opening = {"cwd": launch.cwd, "mcpServers": []}
                 opened = await self.backend.ensure_session(runtime, f"doctor:{uuid.uuid4()}", opening, None)
                 self.threads.bury(opened.session_id)  # some agents list a session that was never prompted
-                return _working(self.catalogue, name, launch, runtime)
-            step = "session/new" if runtime else "initialize"
-            message = f"It did not answer {step} within {seconds:g} s. Does its command speak ACP on stdio?"
-            return Check(name, "failed", message, "start_timeout")
+            if runtime is None or starting.cancelled_caught:
+                step = "session/new" if runtime else "initialize"
+                message = f"It did not answer {step} within {seconds:g} s. Does its command speak ACP on stdio?"
+                return Check(name, "failed", message, "start_timeout")
+            if await _is_logged_out(runtime, report):
+                raise LoginNeeded("login_needed", "it is logged out")
+            return _working(self.catalogue, name, launch, runtime)
         except GatewayError as error:
             return _failing(name, launch, runtime, error)
         finally:
             if runtime:
                 await self.processes.close(runtime, "checked", graceful=False)
+
+
+async def _is_logged_out(runtime: Runtime, report: _AccountReport) -> bool:
+    """Claude opens a session with no account, and fails only at the first prompt. Silence is not a no."""
+    capabilities = runtime.info.get("agentCapabilities")
+    with anyio.move_on_after(_ACCOUNT_SECONDS), suppress(RemoteError):
+        if dig(capabilities, "auth", "status") is not None:
+            return bool(dig(await runtime.request("auth/status", {}), "state") == "unauthenticated")
+        if dig(capabilities, "_meta", "authStatus") is not None:
+            await report.heard.wait()
+    return report.kind == "none"
 
 
 def _working(catalogue: Catalogue, name: str, launch: Launch, runtime: Runtime) -> Check:
@@ -63,9 +99,8 @@ def _failing(name: str, launch: Launch, runtime: Runtime | None, error: GatewayE
     if error.code == AUTH_REQUIRED:
         methods = objects(runtime.info.get("authMethods")) if runtime else []
         ways = "".join(f"\n- {way.get('description') or way.get('name') or way.get('id')}" for way in methods)
-        message = (
-            f"It needs a log-in ({error.message}). Log in from your editor, or with the agent's own command.{ways}"
-        )
+        login = shlex.join(["gatewayd", "login", launch.agent_id])
+        message = f"It needs a log-in ({error.message}). Run `{login}`, or log in from your editor.{ways}"
         return Check(name, "failed", message, "login_needed")
     on_path = error.reason in ("command_not_found", "interpreter_missing")
     where = f"\nPATH is {launch.env.variables.get('PATH', os.defpath)}" if on_path else ""

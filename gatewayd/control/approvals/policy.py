@@ -1,7 +1,9 @@
 """The settings that a session takes from its ancestors and its agent."""
 
+from collections.abc import Callable
+
 from gatewayd.access.visibility import Requester
-from gatewayd.config import Permissions, Settings
+from gatewayd.config import AgentConfig, Permissions
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.shapes import Json, dig, objects
@@ -25,19 +27,17 @@ def automatic_answer(permissions: Permissions, request: Json) -> Json | None:
 
 
 class Policy:
-    def __init__(self, sessions: Sessions, settings: Settings) -> None:
+    def __init__(self, sessions: Sessions, config_of: Callable[[str], AgentConfig]) -> None:
         self._sessions = sessions
-        self._settings = settings
+        self._config_of = config_of
 
     def permissions(self, session: Session) -> Permissions:
         line = [session, *self._sessions.ancestors(session)]
         chosen = next((each.record.permissions for each in line if each.record.permissions), None)
-        return chosen or self._settings.current.agent(line[-1].record.owner.agent_id).permissions
+        return chosen or self._config_of(line[-1].record.owner.agent_id).permissions
 
     def requester(self, session: Session) -> Requester:
         """A sandbox is inherited, or spawning another agent would be a way out of it."""
         line = [session, *self._sessions.ancestors(session)]
-        sandboxed = any(
-            each.record.sandboxed or self._settings.current.agent(each.record.owner.agent_id).sandboxed for each in line
-        )
+        sandboxed = any(each.record.sandboxed or self._config_of(each.record.owner.agent_id).sandboxed for each in line)
         return Requester(session.key, session.record.owner.agent_id, sandboxed)

@@ -36,8 +36,9 @@ class Spawning:
         mode: SessionMode,
         timeout_seconds: float | None,
     ) -> Run:
-        agent_id = agent_id or parent.record.owner.agent_id
-        same_agent = agent_id == parent.record.owner.agent_id
+        its_own = parent.record.owner.agent_id
+        agent_id = self.catalogue.resolve(agent_id) if agent_id and agent_id != its_own else its_own
+        same_agent = agent_id == its_own
         if not same_agent:
             self.catalogue.command(agent_id)
             if client.role == "agent":
