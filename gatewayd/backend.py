@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -134,6 +135,8 @@ class Backend(Protocol):
 
     name: str
 
+    def __init__(self, host: BackendHost) -> None: ...
+
     @staticmethod
     def catalogue(state_dir: str) -> Mapping[str, KnownAgent]:
         """By agent id, most preferred first. Static, since `gatewayd setup` reads it with no daemon."""
@@ -175,3 +178,8 @@ class Backend(Protocol):
         """None for a spare, and for a lease that is being closed: they have no rights."""
 
     async def close(self) -> None: ...
+
+
+def load_backend() -> type[Backend]:
+    backend: type[Backend] = entry_points(group="gatewayd.backends")["acpx"].load()
+    return backend

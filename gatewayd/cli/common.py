@@ -1,16 +1,17 @@
-"""What every client command shares: its options, its connection, and the arguments that name a session or a message."""
+"""What every client command shares: its options, its connection, and the argument that names a session."""
 
 import functools
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from gatewayd.cli.display.text import tell
+from gatewayd.cli.display.progress import starting, while_slow
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
-from gatewayd.errors import GatewayError
+from gatewayd.errors import AUTH_REQUIRED, GatewayError
+from gatewayd.shapes import Json
 
 PERMISSIONS = ("ask", "approve-reads", "approve-all", "deny-all")
 
@@ -64,18 +65,30 @@ def command_line(target: Target, *words: str) -> str:
     return shlex.join(["gatewayd", *words, *options])
 
 
-def message_text(words: tuple[str, ...]) -> str:
-    """A TEXT argument. None, or `-`, means stdin."""
-    if words in ((), ("-",)):
-        if sys.stdin.isatty():
-            tell("Type the message, then Ctrl-D on a line of its own.")
-        data = sys.stdin.buffer.read()
-    else:
-        data = " ".join(words).encode(errors="surrogateescape")
+def ask_if_running(ctx: click.Context, method: str, **params: Any) -> Json:
+    """For shell completion, which starts no daemon and shows no error."""
+    given = (ctx.params.get(name) for name in ("state_dir", "config", "url", "token_file"))
     try:
-        text = data.decode("utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError as error:
-        raise click.UsageError(f"The message is not UTF-8 text, from byte {error.start} on.") from None
-    if not text.strip():
-        raise click.UsageError("The message is empty. Give it as TEXT, or on stdin.")
-    return text
+        return dict(connect(Target(*given), start=False).call(method, **params))
+    except GatewayError:
+        return {}
+
+
+def login_advice(target: Target, agent_id: str) -> str:
+    import shlex
+
+    if target.url:
+        return f"To log in, on the gateway's machine: {shlex.join(['gatewayd', 'login', agent_id])}"
+    return f"To log in: {command_line(target, 'login', agent_id)}"
+
+
+@contextmanager
+def asking_agent(target: Target, agent_id: str | None) -> Iterator[None]:
+    """Around a request for which the agent may have to start."""
+    try:
+        with while_slow(starting(agent_id)):
+            yield
+    except GatewayError as error:
+        if error.code == AUTH_REQUIRED and agent_id:
+            error.add_note(login_advice(target, agent_id))
+        raise

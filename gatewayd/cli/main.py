@@ -3,14 +3,16 @@
 import io
 import os
 import sys
+from contextlib import suppress
+from itertools import takewhile
 
 import click
 
 from gatewayd import __version__
 from gatewayd.cli import exit_status
-from gatewayd.cli.display.text import tell
+from gatewayd.cli.display.text import print_json, tell
 from gatewayd.cli.lazy import LazyGroup
-from gatewayd.errors import GatewayError
+from gatewayd.errors import GatewayError, InvalidParams, RequestCancelled
 
 _COMMANDS = {
     "prompt": "prompt:prompt",
@@ -26,6 +28,7 @@ _COMMANDS = {
     "agents": "operate:agents",
     "leases": "operate:leases",
     "token": "access:token",
+    "login": "login:login",
     "doctor": "doctor:doctor",
     "setup": "setup:setup",
     "completion": "completion:completion",
@@ -60,11 +63,26 @@ def run() -> None:
     except click.ClickException as error:
         error.show(shown := io.StringIO())
         tell(shown.getvalue().rstrip())
+        _print_for_scripts(InvalidParams("usage", error.format_message()))
         sys.exit(error.exit_code)
     except click.Abort:
+        _print_for_scripts(RequestCancelled())
         sys.exit(exit_status.CANCELLED)
     except GatewayError as error:
         tell(f"gatewayd: {error.message}")
         if error.reason in _NEXT_STEPS:
             tell(_NEXT_STEPS[error.reason])
+        for note in getattr(error, "__notes__", ()):
+            tell(note)
+        _print_for_scripts(error)
         sys.exit(exit_status.of_error(error))
+
+
+def _print_for_scripts(error: GatewayError) -> None:
+    """From the words themselves, since the error may be that they could not be parsed."""
+    options = list(takewhile(lambda word: word != "--", sys.argv[1:]))
+    with suppress(BrokenPipeError):
+        if "--stream-json" in options:
+            print_json({"type": "error", "error": error.to_wire()})
+        elif "--json" in options:
+            print_json({"error": error.to_wire()})

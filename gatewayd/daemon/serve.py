@@ -8,14 +8,13 @@ import signal
 import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 
 import anyio
 import structlog
 import uvloop
 
 from gatewayd import __version__
-from gatewayd.backend import Backend, BackendHost
+from gatewayd.backend import Backend, BackendHost, load_backend
 from gatewayd.config import Config, Settings, bad_config, load_config
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.runs.recovery import recover
@@ -30,8 +29,6 @@ from gatewayd.paths import Paths
 from gatewayd.rpc.unix import listen_unix
 from gatewayd.store.database import unreadable
 from gatewayd.store.store import Store
-
-BACKEND = "acpx"
 
 log = structlog.get_logger()
 
@@ -68,7 +65,7 @@ async def _run(options: ServeOptions, settings: Settings, ready: Callable[[Gatew
     store = Store(paths.database)
     with contextlib.closing(store.database):
         host = BackendHost(paths.state_dir, store.gateway_instance_id, settings, store.leases)
-        backend: Backend = entry_points(group="gatewayd.backends")[BACKEND].load()(host)
+        backend = load_backend()(host)
         _check_agents(paths, settings.current, backend)
         gateway = Gateway(paths, settings, store, backend, started_by_client=options.background)
         await _Daemon(gateway, store).run(options.listen or settings.current.listen, ready)

@@ -1,3 +1,4 @@
+import json
 import re
 import signal
 from asyncio.subprocess import PIPE, create_subprocess_exec
@@ -19,7 +20,8 @@ async def complete(daemon, line):
 
 async def test_status_stop_and_completion_start_no_daemon(daemon):
     status, out, err = await daemon.cli("status", "--json")
-    assert (status, out) == (3, "") and "not running" in err and "gatewayd serve" in err
+    assert (status, json.loads(out)["error"]["data"]["reason"]) == (3, "not_running")
+    assert "not running" in err and "gatewayd serve" in err
     status, _, err = await daemon.cli("stop")
     assert status == 0 and "not running" in err
     assert await complete(daemon, "gatewayd attach ") == []
@@ -118,3 +120,9 @@ async def test_help_lists_every_command_and_bash_accepts_the_completion_script(d
     assert "_gatewayd_completion gatewayd" in await output("bash", "-c", f"{script}\ncomplete -p gatewayd")
     status, _, err = await daemon.cli("sesions")
     assert status == 2 and "Did you mean 'sessions'" in err
+
+
+async def test_completion_offers_the_choices_that_the_sessions_agent_has(daemon, client):
+    await client.turn(await client.create("s"), "hello")
+    assert await complete(daemon, "gatewayd sessions patch s --model ") == ["large", "small"]
+    assert await complete(daemon, "gatewayd prompt -s s --mode p") == ["plan"]

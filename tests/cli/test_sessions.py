@@ -1,3 +1,4 @@
+import json
 from typing import get_args
 
 import pytest
@@ -210,3 +211,36 @@ async def test_an_ambiguous_approval_is_not_answered(daemon, client):
     await until(both_wait)
     status, _, err = await daemon.cli("approvals", "allow", "approval-")
     assert status == 1 and "could be any of" in err and await both_wait()
+
+
+async def test_wait_takes_a_session_and_gives_its_last_run(daemon, client, output_of, piped):
+    await client.create("work")
+    assert (await daemon.cli("sessions", "wait", "work"))[0] == 4
+    await output_of("sessions", "send", "work", "!wait_for_file('go'); say('first')")
+    await output_of("sessions", "send", "work", "second")
+
+    waiting = await piped("sessions", "wait", "wor")
+    assert (await output_of("sessions", "show", "work", "--json"))["queued"] == 1
+    daemon.release("go")
+
+    assert (await waiting.communicate())[0] == b"echo: second\n"
+    assert await output_of("sessions", "wait", "work") == "echo: second\n"
+
+
+async def test_delete_takes_several_and_erases_none_if_a_name_is_wrong(daemon, client, output_of):
+    for key in "abc":
+        await client.create(key)
+    status, out, _ = await daemon.cli("sessions", "delete", "--json", "c", "typo")
+    assert (status, json.loads(out)["error"]["data"]["reason"]) == (4, "session_not_found")
+
+    await output_of("sessions", "delete", "a", "b", "a")
+
+    assert [row["key"] for row in (await client.call("sessions.list"))["sessions"]] == ["c"]
+
+
+async def test_reset_gives_the_fresh_agent_a_recap_only_if_asked(daemon, client, output_of):
+    await client.turn(await client.create("s"), "the word is plum")
+    for words, is_told in ((["--recap"], True), ([], False)):
+        await output_of("sessions", "reset", "s", *words)
+        await client.turn("s", "which word?")
+        assert ("plum" in json.dumps(daemon.agent_received("session/prompt")[-1])) == is_told

@@ -12,6 +12,7 @@ import pytest
 from tests.support.client import Client
 
 SCRIPT = Path(sys.executable).with_name("gatewayd")
+DEMO = ("--agent", "demo")
 AWKWARD = 'it\'s "a" 100%h $HOME \\ <é> &\n; dir'
 
 
@@ -43,7 +44,7 @@ async def test_an_editors_settings_work_with_no_path_and_from_any_directory(daem
 
 
 def test_a_remote_gateways_token_stays_out_of_the_settings(tmp_path):
-    url = "wss://gateway.example/acp"
+    url = "wss://127.0.0.1:7437/acp"  # never reached: there is no such token file
     server = json.loads(setup(tmp_path, "zed", "--url", url, "--token-file", "token"))["agent_servers"]["gatewayd"]
 
     assert server["args"] == ["acp", "--url", url, "--token-file", str(tmp_path / "token")]
@@ -52,9 +53,18 @@ def test_a_remote_gateways_token_stays_out_of_the_settings(tmp_path):
 
 
 def test_neovims_command_is_a_list_of_lua_strings(tmp_path):
-    words = re.search(r"default = \{ (.*) \} \},\n", setup(tmp_path, "neovim", "--state-dir", AWKWARD))[1]
+    words = re.search(r"default = \{ (.*) \} \},\n", setup(tmp_path, "neovim", *DEMO, "--state-dir", AWKWARD))[1]
 
     literal = r'"((?:[^"\\\n]|\\\d{3})*)"'
     assert re.fullmatch(f"{literal}(, {literal})*", words)
     argv = [re.sub(r"\\(\d{3})", lambda code: chr(int(code[1])), word) for word in re.findall(literal, words)]
-    assert argv == [str(SCRIPT), "acp", "--state-dir", str(tmp_path / AWKWARD)]
+    assert argv == [str(SCRIPT), "acp", "--state-dir", str(tmp_path / AWKWARD), *DEMO]
+
+
+def test_emacs_command_is_a_list_of_lisp_strings(tmp_path):
+    words = re.search(r":command-params '\((.*)\)\n", setup(tmp_path, "emacs", *DEMO, "--state-dir", AWKWARD))[1]
+
+    literal = r'"((?:[^"\\\n]|\\[0-7]{3})*)"'
+    assert re.fullmatch(f"{literal}( {literal})*", words)
+    argv = [re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), word) for word in re.findall(literal, words)]
+    assert argv == ["acp", "--state-dir", str(tmp_path / AWKWARD), *DEMO]

@@ -80,15 +80,15 @@ def test_an_ordinary_user_can_prompt_with_no_config(request, outside, source, or
         os.chown(home, nobody.pw_uid, nobody.pw_gid)
 
     def gatewayd(*arguments):
-        # With no agent on PATH, the default is the demo agent.
         return run(venv / "bin/gatewayd", *arguments, env={"HOME": str(home), "PATH": str(home)}, cwd=home, **user)
 
     try:
-        assert "hello there" in gatewayd("prompt", "hello there")
+        assert "hello there" in gatewayd("prompt", "--agent", "demo", "hello there")
         state_dir = Path(json.loads(gatewayd("status", "--json"))["stateDir"])
         assert state_dir.is_relative_to(home)
         assert state_dir.stat().st_uid != 0
-        assert json.loads(gatewayd("doctor", "--json"))["ok"]
-        assert json.loads(gatewayd("setup", "zed"))["agent_servers"]["gatewayd"]["command"] == f"{venv}/bin/gatewayd"
+        assert json.loads(gatewayd("doctor", "--agent", "demo", "--json"))["ok"]
+        servers = json.loads(gatewayd("setup", "zed", "--agent", "demo"))["agent_servers"]
+        assert servers["gatewayd (demo)"]["command"] == f"{venv}/bin/gatewayd"
     finally:
         gatewayd("stop")

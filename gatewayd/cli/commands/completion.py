@@ -1,22 +1,17 @@
 """Shell completion. It asks a daemon that is running, and never starts one."""
 
-import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gatewayd.cli.common import connect, gateway_options
-from gatewayd.cli.display.text import one_line
+from gatewayd.cli.common import ask_if_running, gateway_options
+from gatewayd.cli.display.text import is_plain_word, one_line
 from gatewayd.client.target import Target
-from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
-
-# bash inserts a completion unquoted, and agents choose labels. It also splits words at a colon.
-_PLAIN_WORD = re.compile(r"\w[\w.+/-]*")
 
 
 @click.command()
@@ -59,17 +54,13 @@ def complete_token(ctx: click.Context, param: click.Parameter, incomplete: str) 
 
 
 def _ask(ctx: click.Context, method: str, member: str, **params: Any) -> list[Json]:
-    given = (ctx.params.get(name) for name in ("state_dir", "config", "url", "token_file"))
-    try:
-        return list(connect(Target(*given), start=False).call(method, **params)[member])
-    except GatewayError:
-        return []
+    return list(ask_if_running(ctx, method, **params).get(member, []))
 
 
 def _is_offered(name: str, incomplete: str) -> bool:
     """A shell that passes on a typed colon does not split words there."""
     word = name.replace(":", "") if ":" in incomplete else name
-    return name.startswith(incomplete) and bool(_PLAIN_WORD.fullmatch(word))
+    return name.startswith(incomplete) and is_plain_word(word)
 
 
 def _items(described: Iterable[tuple[str | None, object]], incomplete: str) -> list["CompletionItem"]:

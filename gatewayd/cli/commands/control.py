@@ -1,5 +1,6 @@
-"""The `gatewayd sessions …` commands that act on a session or a run."""
+"""The `gatewayd sessions …` commands that act on a session."""
 
+import os
 import sys
 
 import click
@@ -8,23 +9,22 @@ from gatewayd.cli import exit_status
 from gatewayd.cli.commands.completion import complete_session
 from gatewayd.cli.common import (
     PERMISSIONS,
+    asking_agent,
     command_line,
     connect,
     find_session,
     gateway_options,
     json_option,
-    message_text,
     resolve,
 )
-from gatewayd.cli.display.narrator import ending_remark
-from gatewayd.cli.display.text import counted, one_line, print_json, printable, tell
-from gatewayd.cli.following.watch import LONGEST_WAIT_SECONDS, UNFINISHED
+from gatewayd.cli.composing.choices import choice_options
+from gatewayd.cli.composing.files import file_option, read_files, send_message
+from gatewayd.cli.composing.text import message_text
+from gatewayd.cli.display.text import counted, one_line, print_json, tell
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
 from gatewayd.errors import NotFound
-from gatewayd.shapes import Json, dig
-
-_HOLD_POLL_SECONDS = 1  # a hold does not end `sessions.wait`
+from gatewayd.shapes import Json
 
 _session_argument = click.argument("session", shell_complete=complete_session)
 
@@ -52,6 +52,7 @@ def _exactly(client: RpcClient, name: str) -> str:
     show_default=True,
     help="If a turn is running: go after it, cancel it first, or join it.",
 )
+@file_option
 @click.option("--idempotency-key", metavar="KEY", help="Sending again with the same key gives the same run.")
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0, min_open=True), help="Stop the turn after this.")
 @gateway_options
@@ -61,47 +62,20 @@ def send(
     session: str,
     text: tuple[str, ...],
     mode: str,
+    paths: tuple[str, ...],
     idempotency_key: str | None,
     timeout: float | None,
     as_json: bool,
 ) -> None:
-    """Send TEXT or stdin, and print the run's id at once."""
-    message, client = message_text(text), connect(target)
+    """Send TEXT and what is piped to stdin, and print the run's id at once."""
+    files, message, client = read_files(paths), message_text(text), connect(target)
     options = {"mode": mode, "idempotencyKey": idempotency_key, "timeoutSeconds": timeout}
-    sent = client.call("sessions.send", key=resolve(client, session), message=message, **options)
+    key = resolve(client, session)
+    with asking_agent(target, None):
+        sent = send_message(client, files, is_remote=bool(target.url), key=key, message=message, **options)
     if not as_json:
         click.echo(one_line(sent["runId"]))
     _report(sent, as_json, f"The run is {sent['status']}. {sent.get('note', '')}".rstrip())
-
-
-@click.command()
-@click.argument("run")
-@gateway_options
-@json_option
-def wait(target: Target, run: str, as_json: bool) -> None:
-    """Wait for a run to end, and print the answer.
-
-    The exit status is the one that `prompt` would give. Ctrl-C leaves the run alone.
-    """
-    client = connect(target)
-    outcome = client.call("sessions.wait", runId=run, timeoutSeconds=0)
-    while outcome["status"] == "queued" and not outcome.get("held"):
-        outcome = client.call("sessions.wait", runId=run, timeoutSeconds=_HOLD_POLL_SECONDS)
-    if outcome.get("held"):
-        tell(f"The run is held. Waiting until `{command_line(target, 'sessions', 'continue', outcome['key'])}`.")
-    while outcome["status"] in UNFINISHED:
-        outcome = client.call("sessions.wait", runId=run, timeoutSeconds=LONGEST_WAIT_SECONDS)
-    if as_json:
-        print_json(outcome)
-    else:
-        if outcome["text"]:
-            click.echo(printable(outcome["text"]).removesuffix("\n"))
-        if outcome.get("truncated"):
-            tell("That is only the end of a very long answer; `gatewayd sessions history` has it all.")
-        if exit_status.of_run(outcome):
-            why = dig(outcome, "error", "message") or ending_remark(outcome)
-            tell(why or f"The run ended as {outcome['status']}.")
-    sys.exit(exit_status.of_run(outcome))
 
 
 @click.command()
@@ -153,19 +127,24 @@ def continue_queue(target: Target, session: str, as_json: bool) -> None:
 @click.option("--label", help="A unique name; empty removes it.")
 @click.option("--title", help="What lists show; empty removes it.")
 @click.option("--permissions", type=click.Choice(PERMISSIONS), help="The policy for approvals.")
-@click.option("--mode", metavar="ID", help="One of the agent's modes, such as plan.")
+@choice_options
+@click.option("--cwd", metavar="DIR", type=click.Path(), help="Move a session that is not working to this directory.")
 @gateway_options
 @json_option
-def patch(target: Target, session: str, mode: str | None, as_json: bool, **fields: str | None) -> None:
-    """Change a session's label, title, permissions or mode."""
+def patch(target: Target, session: str, chosen: Json, cwd: str | None, as_json: bool, **fields: str | None) -> None:
+    """Change a session's names, permissions, model, mode, options or directory."""
     changes: Json = {name: value or None for name, value in fields.items() if value is not None}
-    if mode is not None:
-        changes["runtimeOptions"] = {"modeId": mode}
+    if chosen:
+        changes |= {"runtimeOptions": chosen, "check": True}
+    if cwd:
+        changes["cwd"] = os.path.abspath(cwd)
     if not changes:
-        raise click.UsageError("Give --label, --title, --permissions or --mode.")
+        raise click.UsageError("Give --label, --title, --permissions, --model, --mode, --option or --cwd.")
     client = connect(target)
     key = resolve(client, session)
-    _report(client.request("sessions.patch", {"key": key, **changes}), as_json, f"Changed {key}.")
+    with asking_agent(target, client.call("sessions.status", key=key)["agentId"] if chosen else None):
+        row = client.request("sessions.patch", {"key": key, **changes})
+    _report(row, as_json, f"Changed {key}.")
 
 
 @click.command()
@@ -197,25 +176,33 @@ def kill(target: Target, session: str, run: str | None, as_json: bool) -> None:
 
 @click.command()
 @_session_argument
+@click.option("--recap", is_flag=True, help="Give the agent the end of the transcript with the next prompt.")
 @gateway_options
 @json_option
-def reset(target: Target, session: str, as_json: bool) -> None:
+def reset(target: Target, session: str, recap: bool, as_json: bool) -> None:
     """Make the agent start afresh. The history is kept."""
     client = connect(target)
     key = resolve(client, session)
-    _report(client.call("sessions.reset", key=key), as_json, f"Reset {key}. The next prompt starts the agent afresh.")
+    said = f"Reset {key}. The next prompt starts the agent afresh{', with a recap' if recap else ''}."
+    _report(client.call("sessions.reset", key=key, recap=recap), as_json, said)
 
 
 @click.command()
-@_session_argument
+@click.argument("names", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_session)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first, even on a terminal.")
 @gateway_options
 @json_option
-def delete(target: Target, session: str, yes: bool, as_json: bool) -> None:
-    """End a session's processes, and erase its history."""
+def delete(target: Target, names: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """End sessions' processes, and erase their history. If a name is wrong, nothing is erased."""
     client = connect(target)
-    key = _exactly(client, session)
+    keys = list(dict.fromkeys(_exactly(client, name) for name in names))
     asks = not yes and sys.stdin.isatty() and sys.stderr.isatty()
-    if asks and not click.confirm(f"Erase {one_line(key)} and its history for good?", err=True):
+    question = f"Erase {one_line(', '.join(keys))} and {'their' if keys[1:] else 'its'} history for good?"
+    if asks and not click.confirm(question, err=True):
         sys.exit(exit_status.FAILED)
-    _report(client.call("sessions.delete", key=key), as_json, f"Deleted {key}.")
+    for key in keys:
+        client.call("sessions.delete", key=key)
+        if not as_json:
+            tell(f"Deleted {key}.")
+    if as_json:
+        print_json({})

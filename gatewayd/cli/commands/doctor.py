@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from gatewayd import __version__
+from gatewayd.cli.commands.completion import complete_agent
 from gatewayd.cli.common import connect, gateway_options, json_option
 from gatewayd.cli.display.text import print_json, printable
-from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError
 
@@ -20,7 +20,14 @@ _STATUS_WIDTH, _NAME_WIDTH = 8, 16
 
 
 @click.command()
-@click.option("--agent", "agents", metavar="ID", multiple=True, help="Start only this agent. May be repeated.")
+@click.option(
+    "--agent",
+    "agents",
+    metavar="ID",
+    multiple=True,
+    shell_complete=complete_agent,
+    help="Start only this agent. May be repeated.",
+)
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 3600, min_open=True),
@@ -61,19 +68,17 @@ def _checks(target: Target, agents: tuple[str, ...], timeout: float) -> Iterator
     yield _check_daemon(target, status)
     try:
         yield from client.call("gateway.check")["checks"]
-        agents = agents or _agents_in_use(client)
+        listed = client.call("agents.list")
     except GatewayError as error:
         yield _failure("daemon", error)
         return
-    for agent_id in agents:
+    if not agents and listed.get("advice"):
+        yield _check("agent", "failed", listed["advice"], "no_agent")
+    for agent_id in agents or [each["id"] for each in listed["agents"] if each["configured"] or each["default"]]:
         try:
             yield client.call("agents.check", agentId=agent_id, timeoutSeconds=timeout)
         except GatewayError as error:
             yield _failure(f"agent {agent_id}", error)
-
-
-def _agents_in_use(client: RpcClient) -> tuple[str, ...]:
-    return tuple(each["id"] for each in client.call("agents.list")["agents"] if each["configured"] or each["default"])
 
 
 def _checks_without_daemon(target: Target) -> list[_Check]:

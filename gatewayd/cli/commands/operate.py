@@ -150,11 +150,20 @@ def agents(target: Target, as_json: bool) -> None:
             "ready" if agent["available"] else "missing",
             agent["permissions"],
             ",".join(note for note in ("default", "configured", "sandboxed") if agent[note]),
-            short_path(agent["path"] or agent["program"]),
+            *_whereabouts(agent),
         )
         for agent in sorted(result["agents"], key=lambda agent: (not agent["default"], not agent["available"]))
     ]
-    return print_table(("AGENT", "STATE", "PERMISSIONS", "NOTES", "PROGRAM"), rows, "There are no agents.")
+    return print_table(
+        ("AGENT", "STATE", "PERMISSIONS", "NOTES", "PROGRAM, OR HOW TO INSTALL IT"), rows, "There are no agents."
+    )
+
+
+def _whereabouts(agent: Json) -> tuple[str | None, ...]:
+    program, install = short_path(agent["path"] or agent["program"]), agent.get("install")
+    if not on_terminal():
+        return program, install
+    return (program if agent["available"] else install or program,)
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import click
 
@@ -10,15 +11,18 @@ from gatewayd.cli import exit_status
 from gatewayd.cli.commands.completion import complete_agent, complete_session
 from gatewayd.cli.common import (
     PERMISSIONS,
+    asking_agent,
     command_line,
     connect,
     find_session,
     gateway_options,
     json_option,
-    message_text,
 )
+from gatewayd.cli.composing.choices import choice_options
+from gatewayd.cli.composing.files import file_option, read_files, send_message
+from gatewayd.cli.composing.text import message_text
 from gatewayd.cli.display.text import one_line, print_json, tell
-from gatewayd.cli.following.turn import FollowedTurn
+from gatewayd.cli.following.turn import FollowedTurn, Output
 from gatewayd.cli.following.watch import Watch
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
@@ -37,9 +41,12 @@ from gatewayd.shapes import Json
     help="Use the session with this key, label or id; if there is none, create it with this key.",
 )
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="Where a new session works.  [default: here]")
+@choice_options
+@file_option
 @click.option("--permissions", type=click.Choice(PERMISSIONS), help="The session's policy for approvals, from now on.")
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0, min_open=True), help="Stop the turn after this.")
 @click.option("-d", "--detach", is_flag=True, help="Print the session's key and return; the turn goes on.")
+@click.option("--stream-json", is_flag=True, help="Print each update, then the ending, as a line of JSON.")
 @gateway_options
 @json_option
 def prompt(
@@ -48,29 +55,47 @@ def prompt(
     agent: str | None,
     session: str | None,
     cwd: str | None,
+    chosen: Json,
+    paths: tuple[str, ...],
     permissions: str | None,
     timeout: float | None,
     detach: bool,
+    stream_json: bool,
     as_json: bool,
 ) -> None:
     """Run one turn, and stream the answer.
 
-    The message is TEXT, or stdin. The agent's answer goes to stdout, and all else to stderr. Ctrl-C cancels the turn;
-    a second one detaches.
+    The message is TEXT, then what is piped to stdin. The agent's answer goes to stdout, and all else to stderr. Ctrl-C
+    cancels the turn; a second one detaches.
 
     \b
     Exit status:
       0 done         5 the agent stopped early    124 timed out    137 killed
       1 failed       6 the daemon stopped         130 cancelled
     """
-    message, client = message_text(text), connect(target)
-    row = _open_session(client, session, agent, cwd and os.path.abspath(cwd), permissions)
+    if stream_json and (as_json or detach):
+        raise click.UsageError("--stream-json goes with neither --json nor --detach.")
+    files, message, client = read_files(paths), message_text(text), connect(target)
+    row, is_new = _open_session(client, session, agent, cwd and os.path.abspath(cwd), permissions)
     key = row["key"]
     watch = Watch(client.link, key, row.get("lastSeq", 0))
-    turn = FollowedTurn(watch, target, as_json=as_json)
-    if not detach:
-        signal.signal(signal.SIGINT, lambda *_: turn.interrupt())  # before sending, so that no turn escapes it
-    sent = client.call("sessions.send", key=key, message=message, timeoutSeconds=timeout)
+    output: Output = "stream-json" if stream_json else "json" if as_json else "text"
+    turn = FollowedTurn(watch, target, row["agentId"], output)
+    try:
+        with asking_agent(target, row["agentId"]):
+            if chosen or permissions not in (None, row["permissions"]):
+                client.call(
+                    "sessions.patch", key=key, runtimeOptions=chosen or None, permissions=permissions, check=True
+                )
+            if not detach:
+                signal.signal(signal.SIGINT, lambda *_: turn.interrupt())  # before sending, so that no turn escapes it
+            sent = send_message(
+                client, files, is_remote=bool(target.url), key=key, message=message, timeoutSeconds=timeout
+            )
+    except (GatewayError, KeyboardInterrupt):
+        if is_new:
+            _delete_if_unused(client, key)
+        raise
     if detach and as_json:
         print_json({**sent, "key": key})
     elif detach:
@@ -78,8 +103,8 @@ def prompt(
         tell(f"Run {sent['runId']} is {sent['status']}. To follow it: {command_line(target, 'attach', key)}")
     else:
         outcome = turn.follow(sent)
-        if as_json:
-            print_json(outcome)
+        if output != "text":
+            print_json({"type": "end", **outcome} if stream_json else outcome)
         elif session is None and sys.stderr.isatty():
             hint = f"To go on: {command_line(target, 'prompt', '-s', key)} TEXT"
             click.secho(one_line(hint), dim=True, err=True)
@@ -88,29 +113,39 @@ def prompt(
 
 def _open_session(
     client: RpcClient, name: str | None, agent: str | None, cwd: str | None, permissions: str | None
-) -> Json:
+) -> tuple[Json, bool]:
+    """Its row, and whether this command made it."""
     # No prefix here: a new session `fix` must not turn out to be the old `fix-login`.
     if name is not None and (key := find_session(client, name)):
-        return _join(client, key, agent, cwd, permissions)
+        return _join(client, key, agent, cwd), False
     try:
         row: Json = client.call("sessions.create", key=name, agentId=agent, cwd=cwd or _here(), permissions=permissions)
     except GatewayError as error:
         if name is None or error.reason != "key_taken":
             raise
-        return _join(client, name, agent, cwd, permissions)  # another command was quicker
-    return row
+        return _join(client, name, agent, cwd), False  # another command was quicker
+    return row, True
 
 
-def _join(client: RpcClient, key: str, agent: str | None, cwd: str | None, permissions: str | None) -> Json:
+def _join(client: RpcClient, key: str, agent: str | None, cwd: str | None) -> Json:
     row: Json = client.call("sessions.status", key=key)
-    if agent not in (None, row["agentId"]):
+    if agent not in (None, row["agentId"]) and agent not in _aliases(client, row["agentId"]):
         message = f"Session {key} has the agent {row['agentId']}. Leave out --agent, or name a new session."
         raise GatewayError("other_agent", message)
     if cwd and os.path.realpath(cwd) != os.path.realpath(row["cwd"]):
         raise GatewayError("other_cwd", f"Session {key} works in {row['cwd']}. Leave out --cwd, or name a new session.")
-    if permissions not in (None, row["permissions"]):
-        client.call("sessions.patch", key=key, permissions=permissions)
     return row
+
+
+def _aliases(client: RpcClient, agent_id: str) -> list[str]:
+    return next((each["aliases"] for each in client.call("agents.list")["agents"] if each["id"] == agent_id), [])
+
+
+def _delete_if_unused(client: RpcClient, key: str) -> None:
+    """Another command may have joined it by its name meanwhile."""
+    with suppress(GatewayError):
+        if not client.call("sessions.get", key=key, limit=1)["messages"]:
+            client.call("sessions.delete", key=key)
 
 
 def _here() -> str:

@@ -7,6 +7,7 @@ import click
 
 from gatewayd.cli.commands.completion import complete_agent, complete_session
 from gatewayd.cli.common import connect, gateway_options, json_option, resolve
+from gatewayd.cli.composing.choices import spelt
 from gatewayd.cli.display.tables import duration, on_terminal, print_fields, print_table, short_path, size, tree, when
 from gatewayd.cli.display.text import counted, print_json, shortened, tell
 from gatewayd.cli.lazy import LazyGroup
@@ -21,8 +22,10 @@ _LARGEST_PAGE = 1000
 _QUEUED_CHARACTERS = 200
 _OTHER_COMMANDS = {
     "history": "history:history",
-    **{name: f"control:{name}" for name in ("send", "wait", "cancel", "patch", "close", "kill", "reset", "delete")},
+    **{name: f"control:{name}" for name in ("send", "cancel", "patch", "close", "kill", "reset", "delete")},
     "continue": "control:continue_queue",
+    "wait": "wait:wait",
+    "adopt": "adopt:adopt",
     "export": "transfer:export_sessions",
     "import": "transfer:import_sessions",
 }
@@ -108,12 +111,13 @@ def _tree_rows(listed: list[Json]) -> list[tuple[object, ...]]:
 @gateway_options
 @json_option
 def show(target: Target, session: str, as_json: bool) -> None:
-    """Show one session, with its processes, queue and usage."""
+    """Show one session, with its processes, queue, usage, and what can be chosen in it."""
     client = connect(target)
     row = client.call("sessions.status", key=resolve(client, session))
     if as_json:
         return print_json(row)
-    options = row["runtimeOptions"]
+    options, identity = row["runtimeOptions"], row["identity"]
+    current = {choice["kind"]: choice["current"] for choice in row["choices"]}
     return print_fields(
         {
             "Name": row["name"],
@@ -122,6 +126,7 @@ def show(target: Target, session: str, as_json: bool) -> None:
             "Label": row["label"],
             "Title": row["title"],
             "Agent": row["agentId"] + (" (oneshot)" if row["mode"] == "oneshot" else ""),
+            "Resume id": identity.get("agentSessionId") or identity.get("acpxSessionId"),
             "Directory": short_path(row["cwd"]),
             "Activity": row["activity"] + (" (waiting for room: see `runtime.max_runtimes`)" * row["waitingForRoom"]),
             "State": row["state"] + (" (its last run was killed)" if row["abortedLastRun"] else ""),
@@ -132,14 +137,31 @@ def show(target: Target, session: str, as_json: bool) -> None:
             "Last error": row["lastError"],
             "Processes": _runtime(row["runtime"]),
             "Permissions": row["permissions"],
-            "Mode": options.get("modeId"),
-            "Options": _pairs(options.get("config")),
+            "Model": current.get("model", options.get("modelId")),
+            "Models": _values_of(row["choices"], "model"),
+            "Mode": current.get("mode", options.get("modeId")),
+            "Modes": _values_of(row["choices"], "mode"),
+            "Options": [_option(each) for each in row["choices"] if each["kind"] == "option"]
+            if row["choices"]
+            else _pairs(options.get("config")),
             "Usage": _pairs(row["usage"]),
             "Parent": row["parentSessionKey"],
             "Created": when(row["createdAt"]),
             "Active": when(row["lastActivityAt"]),
         }
     )
+
+
+def _values(choice: Json) -> str:
+    return ", ".join(map(spelt, choice["values"]))
+
+
+def _values_of(choices: list[Json], kind: str) -> str | None:
+    return next((_values(choice) for choice in choices if choice["kind"] == kind), None)
+
+
+def _option(choice: Json) -> str:
+    return f"{choice['optionId']}={spelt(choice['current'])} (of {_values(choice)})"
 
 
 def _queued(run: Json) -> str:

@@ -1,98 +1,123 @@
 """`gatewayd setup`: settings for editors and service managers, which search no PATH and expand no tilde."""
 
-import json
 import os
-import re
 import sys
-from collections.abc import Callable
 from typing import NamedTuple
 
 import click
 
-from gatewayd.cli.commands import service_files
-from gatewayd.cli.common import gateway_options, json_option
-from gatewayd.cli.display.text import print_json
+from gatewayd.cli.commands import editor_settings, service_files
+from gatewayd.cli.commands.completion import complete_agent
+from gatewayd.cli.commands.editor_settings import Entry
+from gatewayd.cli.common import connect, gateway_options, json_option
+from gatewayd.cli.display.text import print_json, tell
 from gatewayd.client.target import Target
+from gatewayd.errors import GatewayError, InvalidParams
+from gatewayd.shapes import Json
+
+_EDITORS = {
+    "zed": (editor_settings.zed, "Merge this into Zed's settings.json (`zed: open settings file`)."),
+    "jetbrains": (editor_settings.jetbrains, "Merge this into ~/.jetbrains/acp.json."),
+    "neovim": (editor_settings.neovim, "Merge this into your setup of codecompanion.nvim."),
+    "emacs": (editor_settings.emacs, "Add this to your init file, then choose the agent in `M-x agent-shell`."),
+}
+_SERVICES = {
+    "systemd": (service_files.systemd_unit, service_files.SYSTEMD_ADVICE),
+    "launchd": (service_files.launchd_plist, service_files.LAUNCHD_ADVICE),
+}
 
 
-class Invocation(NamedTuple):
+class _Service(NamedTuple):
     argv: list[str]
-    name: str  # what an editor shows
     search_path: str
     home: str
 
 
-def _json_settings(run: Invocation, **extra: str) -> str:
-    server = {**extra, "command": run.argv[0], "args": run.argv[1:], "env": {}}
-    return json.dumps({"agent_servers": {run.name: server}}, indent=2, ensure_ascii=False) + "\n"
-
-
-def zed_settings(run: Invocation) -> str:
-    return _json_settings(run, type="custom")
-
-
-def _lua_string(text: str) -> str:
-    return '"' + re.sub(r'[\x00-\x1f"\\]', lambda match: f"\\{ord(match[0]):03d}", text) + '"'
-
-
-def neovim_settings(run: Invocation) -> str:
-    # CodeCompanion's adapter for OpenCode is the one to extend: it is plain ACP, and forces no log-in.
-    return f"""\
-require("codecompanion").setup({{
-  adapters = {{
-    acp = {{
-      gatewayd = function()
-        return require("codecompanion.adapters").extend("opencode", {{
-          name = "gatewayd",
-          formatted_name = {_lua_string(run.name)},
-          commands = {{ default = {{ {", ".join(map(_lua_string, run.argv))} }} }},
-        }})
-      end,
-    }},
-  }},
-  interactions = {{ chat = {{ adapter = "gatewayd" }} }},
-}})
-"""
-
-
-class _Kind(NamedTuple):
-    render: Callable[[Invocation], str]
-    is_service: bool
-    advice: str
-
-
-_KINDS = {
-    "zed": _Kind(zed_settings, False, "Merge this into Zed's settings.json (`zed: open settings file`)."),
-    "jetbrains": _Kind(_json_settings, False, "Merge this into ~/.jetbrains/acp.json."),
-    "neovim": _Kind(neovim_settings, False, "Merge this into your setup of codecompanion.nvim."),
-    "systemd": _Kind(service_files.systemd_unit, True, service_files.SYSTEMD_ADVICE),
-    "launchd": _Kind(service_files.launchd_plist, True, service_files.LAUNCHD_ADVICE),
-}
-
-
 @click.command()
-@click.argument("kind", type=click.Choice(list(_KINDS)))
-@click.option("--agent", metavar="ID", help="For an editor: the agent. Default: the gateway's default agent.")
+@click.argument("kind", type=click.Choice([*_EDITORS, *_SERVICES]))
+@click.option(
+    "--agent",
+    metavar="ID",
+    shell_complete=complete_agent,
+    help="For an editor: only this agent.  [default: each installed]",
+)
 @json_option
 @gateway_options
 def setup(target: Target, kind: str, agent: str | None, as_json: bool) -> None:
     """Print the settings for an editor or a service manager. It changes no file."""
-    render, is_service, advice = _KINDS[kind]
-    if is_service:
-        if agent or click.get_current_context().params["url"]:
-            raise click.UsageError("--agent and --url are for editors. A service runs the daemon on this machine.")
-        arguments = ["serve", *_local_arguments(target)]
-    else:
-        arguments = ["acp", *(_remote_arguments(target) if target.url else _local_arguments(target))]
-        arguments += ["--agent", agent] if agent else []
-    directories = dict.fromkeys(filter(os.path.isabs, os.get_exec_path()))
-    name = f"gatewayd ({agent})" if agent else "gatewayd"
-    run = Invocation([*_program(), *arguments], name, os.pathsep.join(directories), os.path.expanduser("~"))
+    if kind in _SERVICES and (agent or click.get_current_context().params["url"]):
+        raise click.UsageError("--agent and --url are for editors. A service runs the daemon on this machine.")
+    result = _for_service(target, kind) if kind in _SERVICES else _for_editor(target, kind, agent)
     if as_json:
-        print_json({"snippet": render(run), "command": [*_program(), *arguments], "advice": advice})
-        return
-    click.echo(render(run), nl=False)
-    click.echo(advice, err=True)
+        return print_json(result)
+    click.echo(result["snippet"], nl=False)
+    return tell(result["advice"])
+
+
+def _for_service(target: Target, kind: str) -> Json:
+    render, advice = _SERVICES[kind]
+    argv = [*_program(), "serve", *_local_arguments(target)]
+    search_path = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, os.get_exec_path())))
+    return {"snippet": render(_Service(argv, search_path, os.path.expanduser("~"))), "command": argv, "advice": advice}
+
+
+def _for_editor(target: Target, kind: str, agent: str | None) -> Json:
+    render, advice = _EDITORS[kind]
+    bridge = [*_program(), "acp", *(_remote_arguments(target) if target.url else _local_arguments(target))]
+    entries = [
+        Entry(each, [*bridge, "--agent", each] if each else bridge, not target.url)
+        for each in _agent_ids(target, agent)
+    ]
+    if kind == "zed" and any(entry.zed_variables for entry in entries):
+        advice += f"\n{editor_settings.BLANKED_KEY_ADVICE}"
+    agents = [{"agentId": entry.agent_id, "command": entry.argv} for entry in entries]
+    return {"snippet": render(entries), "command": entries[0].argv, "agents": agents, "advice": advice}
+
+
+def _agent_ids(target: Target, wanted: str | None) -> list[str | None]:
+    """The default agent first."""
+    try:
+        listed = connect(target, start=False).call("agents.list")
+    except GatewayError as error:
+        if target.url:  # the settings may well be made before the gateway can be reached
+            tell(f"{error.message}\nSo its agents are unknown, and this is one entry, for {wanted or 'its default'}.")
+            return [wanted]
+        listed = _agents_without_daemon(target)
+    agents = sorted(listed["agents"], key=lambda each: not each["default"])
+    if wanted is not None:
+        return [_named(agents, wanted)]
+    if listed.get("advice"):
+        raise GatewayError("no_agent", listed["advice"])
+    if not agents[0]["available"]:
+        _tell_of_missing(agents[0])
+    return [each["id"] for each in agents if each["default"] or (each["available"] and not each.get("builtIn"))]
+
+
+def _named(agents: list[Json], name: str) -> str:
+    agent = next((each for each in agents if name in (each["id"], *each.get("aliases", ()))), None)
+    if agent is None:
+        known = ", ".join(each["id"] for each in agents)
+        raise InvalidParams("unknown_agent", f"There is no agent {name[:200]!r}. The known agents are: {known}.")
+    if not agent["available"]:
+        _tell_of_missing(agent)
+    return str(agent["id"])
+
+
+def _tell_of_missing(agent: Json) -> None:
+    how = f" To install it: {agent['install']}" if agent.get("install") else ""
+    tell(f"{agent['program']}, the command of {agent['id']}, was not found.{how}")
+
+
+def _agents_without_daemon(target: Target) -> Json:
+    """Starting one would write its state directory."""
+    from msgspec import to_builtins
+
+    from gatewayd.backend import load_backend
+    from gatewayd.config import Settings, load_config
+    from gatewayd.control.agents.catalogue import Catalogue
+
+    catalogue = Catalogue(Settings(load_config(target.paths)), load_backend().catalogue(target.paths.state_dir))
+    return dict(to_builtins(catalogue.describe(None)))
 
 
 def _program() -> list[str]:

@@ -23,6 +23,11 @@ def one_line(value: object) -> str:
     return re.sub("[\t\n\u2028\u2029]", " ", printable(str(value)))
 
 
+def is_plain_word(word: str) -> bool:
+    """bash inserts a completion unquoted, and agents choose labels. It also splits words at a colon."""
+    return bool(re.fullmatch(r"\w[\w.+/-]*", word))
+
+
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}…"
 

@@ -6,33 +6,39 @@ import sys
 import termios
 import threading
 from functools import partial
+from typing import Literal
 
 import click
 
 from gatewayd.cli import exit_status
-from gatewayd.cli.common import command_line
+from gatewayd.cli.common import command_line, login_advice
 from gatewayd.cli.display.narrator import Narrator, ending_remark, notice_reason, styled
+from gatewayd.cli.display.progress import starting, ticking
 from gatewayd.cli.display.questions import choices, chosen_option, question
-from gatewayd.cli.display.text import tell
+from gatewayd.cli.display.text import print_json, tell
 from gatewayd.cli.following.watch import Watch
 from gatewayd.client.target import Target
 from gatewayd.control.transcript.folding import TURN_END
-from gatewayd.errors import Disconnected
+from gatewayd.errors import AUTH_REQUIRED, Disconnected
 from gatewayd.shapes import Json, dig
+
+Output = Literal["text", "json", "stream-json"]
 
 _KEYBOARD_POLL_SECONDS = 0.1
 
 
 class FollowedTurn:
-    def __init__(self, watch: Watch, target: Target, *, as_json: bool) -> None:
+    def __init__(self, watch: Watch, target: Target, agent_id: str, output: Output) -> None:
         self._watch = watch
         self._target = target
-        self._as_json = as_json
+        self._agent_id = agent_id
+        self._output = output
         self._narrator = Narrator()
         self._run_id = ""
         self._is_queued = False
         self._is_speaking = False  # between our prompt and our turn's end; the rest is other runs'
         self._outcome: Json = {}
+        self._has_started = False
         self._interrupted = False
         self._offered: set[str] = set()
         self._asking: Json | None = None
@@ -44,12 +50,15 @@ class FollowedTurn:
             self._narrator.notice("Another turn is running in this session; this one is queued.")
         self._watch.when_run_ends(self._run_id, self._ended, lambda _: self.on_deleted())
         try:
-            self._watch.run(self)
+            with ticking(lambda seconds: self._watch.soon(partial(self._tell_if_starting, seconds))):
+                self._watch.run(self)
         except Disconnected as error:
             self._end_as("interrupted", f"{error.message} {self._how_to_attach('To see what was kept')}")
         if self._asking and self._asking["key"] != self._watch.key:
             self._narrator.notice(f"The sub-agent's request is still waiting. {self._how_to_attach('To answer')}")
-        if self._outcome["status"] == "failed":
+        if dig(self._outcome, "error", "code") == AUTH_REQUIRED:
+            self._narrator.notice(login_advice(self._target, self._agent_id))
+        elif self._outcome["status"] == "failed":
             self._narrator.notice(f"If the agent does not start, `{command_line(self._target, 'doctor')}` says why.")
         self._asking = None
         self.show()
@@ -72,9 +81,13 @@ class FollowedTurn:
             self._show_if_held(update, source)
         elif self._is_speaking and reason != "not_sent":  # which is about a run that never began, so not ours
             self._narrator.update(update, source)
+            self._has_started |= source == "agent"
+            if self._output == "stream-json" and kind != TURN_END:
+                about = {"runId": self._run_id, "key": self._watch.key, "source": source}
+                print_json({"type": "update", **about, "update": update})
             if kind == TURN_END and update.get("runId") == self._run_id:
                 self._is_speaking, self._outcome = False, update
-                if not self._as_json:  # which needs the text that `sessions.wait` gives
+                if self._output == "text":  # JSON needs the text that `sessions.wait` gives
                     self._watch.finish()
 
     def on_approvals(self, approvals: list[Json]) -> None:
@@ -97,9 +110,20 @@ class FollowedTurn:
         for voice, text in self._narrator.take():
             if voice != "answer":
                 click.echo(styled(voice, text), nl=False, err=True)
-            elif not self._as_json:
+            elif self._output == "text":
                 sys.stdout.write(text)
                 sys.stdout.flush()
+
+    def _tell_if_starting(self, seconds: int) -> None:
+        def check(status: Json) -> None:
+            if status["activeRunId"] != self._run_id or status["waitingForRoom"] or self._has_started:
+                return
+            self._has_started = status["runtime"] is not None and status["identity"]["state"] == "resolved"
+            if not self._has_started:
+                self._narrator.notice(f"{starting(self._agent_id)} ({seconds} s).")
+
+        if not self._has_started:
+            self._watch.post("sessions.status", check, lambda _: None, key=self._watch.key)
 
     def _show_if_held(self, notice: Json, source: str) -> None:
         """The notice does not say which runs it is about."""
