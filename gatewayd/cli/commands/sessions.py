@@ -141,9 +141,7 @@ def show(target: Target, session: str, as_json: bool) -> None:
             "Models": _values_of(row["choices"], "model"),
             "Mode": current.get("mode", options.get("modeId")),
             "Modes": _values_of(row["choices"], "mode"),
-            "Options": [_option(each) for each in row["choices"] if each["kind"] == "option"]
-            if row["choices"]
-            else _pairs(options.get("config")),
+            "Options": _options(row["choices"]) or (None if current else _pairs(options.get("config"))),
             "Usage": _pairs(row["usage"]),
             "Parent": row["parentSessionKey"],
             "Created": when(row["createdAt"]),
@@ -160,8 +158,11 @@ def _values_of(choices: list[Json], kind: str) -> str | None:
     return next((_values(choice) for choice in choices if choice["kind"] == kind), None)
 
 
-def _option(choice: Json) -> str:
-    return f"{choice['optionId']}={spelt(choice['current'])} (of {_values(choice)})"
+def _options(choices: list[Json]) -> list[str]:
+    """Some agents offer their mode a second time, as an option."""
+    shown = {choice["kind"] for choice in choices}
+    others = (each for each in choices if each["kind"] == "option" and each["optionId"] not in shown)
+    return [f"{each['optionId']}={spelt(each['current'])} (of {_values(each)})" for each in others]
 
 
 def _queued(run: Json) -> str:
