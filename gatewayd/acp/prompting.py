@@ -15,8 +15,8 @@ from gatewayd.control.runs.sending import STEERING
 from gatewayd.errors import MethodNotFound
 from gatewayd.shapes import Json, dig
 
-# They would make an agent session that has no journal, or rewrite one behind the journal's back.
-_NOT_PASSED_ON = ("session/fork", "session/rewind", "_session/rewind")
+# They would make an agent session that has no journal, rewrite one behind the journal's back, or replay one into it.
+_NOT_PASSED_ON = ("session/fork", "session/rewind", "_session/rewind", "_session/read")
 
 
 def _attached(attachments: Attachments, call: Call, session_id: str) -> AcpViewer:
@@ -35,13 +35,23 @@ def _new_run(call: Call, viewer: AcpViewer, on_end: Callable[[str], None] | None
     return new_run(viewer.session, acp.for_agent(call.request.params, "sessionId"), call.client, viewer, on_end)
 
 
+def _queues_prompts(call: Call, viewer: AcpViewer) -> bool:
+    """Claude advertises that a prompt waits for the turn before it, where gatewayd would replace that turn."""
+    agent = call.gateway.supervisor.agent_of(viewer.session)
+    return bool(agent and dig(agent.runtime.info, "agentCapabilities", "_meta", "claudeCode", "promptQueueing"))
+
+
 @acp_method("session/prompt", changes=True)
 async def prompt(attachments: Attachments, call: Call, params: acp.Prompt) -> Json:
     gateway, viewer = call.gateway, _attached(attachments, call, params.session_id)
     run = _new_run(call, viewer, on_end=attachments.ids.clear_active_run)
-    gateway.sending.prompt(run)
+    expects_to_wait = viewer.open_prompts > 0 and _queues_prompts(call, viewer)
+    if expects_to_wait:
+        gateway.scheduler.submit(run)
+    else:
+        gateway.sending.prompt(run)
     attachments.ids.set_active_run(params.session_id, run.id)
-    if run.record.state == "queued" and not run.record.urgent:
+    if run.record.state == "queued" and not (run.record.urgent or expects_to_wait):
         viewer.tell("turn_running", "A turn is still running in this session; your prompt is queued behind it.")
     viewer.open_prompts += 1
     try:

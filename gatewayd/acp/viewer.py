@@ -86,7 +86,7 @@ class AcpViewer(Viewer):
         self.in_order(lambda: self.send(self._wrapped([entry])))
 
     def _without_terminals(self, entries: list[bytes]) -> list[bytes]:
-        if dig(self.client.capabilities, "_meta", "terminal_output"):
+        if any(dig(self.client.capabilities, "_meta", name) for name in ("terminal_output", "terminal_output_delta")):
             return entries
         self._terminals = self._terminals or TerminalsAsText()
         return self._terminals.convert(entries)
