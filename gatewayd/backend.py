@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Protocol
@@ -46,6 +47,9 @@ class Traits:
     files: Callable[[Mapping[str, str], str], list[Path] | None]
     account_variables: tuple[str, ...]  # glob patterns of those that choose whose account it runs on
     timer_call: re.Pattern[bytes] | None = None  # finds a tool call that sets a timer in its memory
+
+    def chooses_account(self, variable: str) -> bool:
+        return any(fnmatchcase(variable, pattern) for pattern in self.account_variables)
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class Runtime(Protocol):
     """
 
     lease_id: str
+    launch: Launch
     info: Json  # the agent's answer to `initialize`
     events: RuntimeEvents
     failure: GatewayError | None
@@ -107,7 +112,7 @@ class Runtime(Protocol):
     async def request_as_given(self, method: str, params: Json) -> Any:
         """For a request about another of the agent's sessions."""
 
-    def means_session_is_lost(self, error: RemoteError) -> bool: ...
+    def means_session_is_lost(self, error: RemoteError, session_id: str) -> bool: ...
     def notify(self, method: str, params: Any) -> None: ...
     def abandon(self, error: GatewayError) -> None:
         """Fail what is pending, hear no more from the agent, and report `exited`. Signals nothing."""

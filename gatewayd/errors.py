@@ -1,7 +1,14 @@
 """One exception root. Each error has a JSON-RPC code, a stable reason, and a message that a person can act on."""
 
+import json
+import re
+
 AUTH_REQUIRED = -32000
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+
+_UNKNOWN_SESSION = re.compile(
+    r"(no such|unknown) session\b|session( with)?( id)?\W{1,8}(was )?(not found|does not exist)", re.IGNORECASE
+)
 
 
 class GatewayError(Exception):
@@ -83,6 +90,16 @@ class RemoteError(GatewayError):
 
     def to_wire(self) -> dict[str, object]:
         return self._wire
+
+    @property
+    def words(self) -> str:
+        """Many say only "Internal error", and put the cause in `data`."""
+        data = self._wire.get("data")
+        return (f"{self.message} {json.dumps(data, ensure_ascii=False)}" if data else self.message)[:2000]
+
+    def says_unknown(self, session_id: str) -> bool:
+        """That it has no such session, and not that something which the session needs was not found."""
+        return bool(_UNKNOWN_SESSION.search(self.words.replace(session_id, "")))
 
 
 def too_large() -> Refused:

@@ -11,6 +11,7 @@ from gatewayd.control.agents.accounts import Accounts
 from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.checking import AgentChecks
+from gatewayd.control.agents.commands import CommandIds
 from gatewayd.control.agents.environments import Environments
 from gatewayd.control.agents.eviction import Eviction
 from gatewayd.control.agents.inheritance import Inheritance
@@ -82,6 +83,7 @@ class Gateway:
         self.policy = policy = Policy(sessions, catalogue.config)
         self.approvals = approvals = Approvals(sessions, policy, tasks)
 
+        self.command_ids = CommandIds(sessions, store.database)
         launcher = Launcher(catalogue, backend, store.database)
         environments = Environments(
             backend, sessions, prints, catalogue, launcher, tasks, clock, started_by_client=started_by_client
@@ -103,7 +105,7 @@ class Gateway:
 
         self.reports = reports = Reports(sessions, store.subagents)
         self.ledger = ledger = Ledger(store, sessions, reports)
-        parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, accounts)
+        parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, accounts, brought)
         self.scheduler = scheduler = Scheduler(parts, settings, tasks)
         self.sending = sending = Sending(scheduler, ledger, store.runs, tasks)
 
@@ -115,7 +117,7 @@ class Gateway:
         self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, tasks)
         self.opening = Opening(sessions, brought, supervisor, waker, options, self.endings)
         self.changes = Changes(sessions, supervisor, waker, options, self.endings)
-        self.threads = Threads(store.threads, sessions, logins, supervisor, self.opening, self.endings)
+        self.threads = Threads(store.threads, sessions, launcher, logins, supervisor, self.opening, self.endings)
         self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
         self.transfers = Transfers(store, sessions, catalogue, scheduler, tasks)
 

@@ -1,13 +1,18 @@
 """Telling keys from other text, so that none is stored. Pure."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar, cast
 
+T = TypeVar("T")
+
+_HIDDEN = "[hidden]"
 _SHORTEST_KEY = 8
 _SECRET_NAME = re.compile(
-    r"(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|auth|(\b|_)pat)$", re.IGNORECASE
+    r"(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|auth|(\b|_)pat)$"
+    r"|_(key|token|secret)_(?!(file|path|dir|id|ur[il]|name|limit|helper)(\b|_))\w+$",  # API_KEY_WORK
+    re.IGNORECASE,
 )
 _SECRET_WORD = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTHORIZATION", re.IGNORECASE)
 _KEY_SHAPE = re.compile(
@@ -26,20 +31,34 @@ def may_be_a_key(name: str, value: str) -> bool:
     return len(value) >= _SHORTEST_KEY and bool(_SECRET_WORD.search(name))
 
 
-def without_keys(text: str, known: Mapping[str, str] | None = None) -> str:
-    """`known` maps keys to their names. Others are told by their shape, or by what stands before them."""
-    for key, name in sorted((known or {}).items(), key=lambda item: -len(item[0])):
-        text = text.replace(key, f"[{name}]")
-    return _LABELLED.sub(r"\1[hidden]", _KEY_SHAPE.sub("[hidden]", text))
+def keys_of(named: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The values that may be keys, each with its name. A wrong guess only hides a word in an error."""
+    return {value: name for name, value in named if may_be_a_key(name, value)}
 
 
-def without_keys_in(value: Any) -> Any:
-    """In any JSON, such as an agent's error."""
+def without_keys(value: T) -> T:
+    """In text or any JSON. They are told by their shape, or by what stands before them."""
+    return cast(T, _each_text(value, lambda text: _LABELLED.sub(rf"\1{_HIDDEN}", _KEY_SHAPE.sub(_HIDDEN, text))))
+
+
+def without_known_keys(value: T, known: Mapping[str, str]) -> T:
+    """`known` is from `keys_of`."""
+    longest_first = sorted(known, key=len, reverse=True)
+
+    def hide(text: str) -> str:
+        for key in longest_first:
+            text = text.replace(key, f"[{known[key]}]")
+        return text
+
+    return cast(T, _each_text(value, hide))
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {name: without_keys_in(member) for name, member in value.items()}
+        return {name: _each_text(member, change) for name, member in value.items()}
     if isinstance(value, list):
-        return list(map(without_keys_in, value))
-    return without_keys(value) if isinstance(value, str) else value
+        return [_each_text(member, change) for member in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def named_values(value: object, name: str = "") -> Iterator[tuple[str, str]]:
@@ -61,5 +80,14 @@ def keys_in_command(argv: Sequence[str]) -> Iterator[tuple[int, str, str]]:
         name, equals, value = word.partition("=")
         if not (equals and re.fullmatch(r"[\w.-]+", name)):
             name, equals, value = before if re.fullmatch(r"-[\w-]+", before) and word[:1] != "-" else "", "", word
-        if _KEY_SHAPE.search(value) or (len(value) >= _SHORTEST_KEY and _SECRET_NAME.search(name)):
+        if without_keys(value) != value or (len(value) >= _SHORTEST_KEY and _SECRET_NAME.search(name)):
             yield index, name + equals if equals else "", value
+
+
+def words_without_keys(argv: Sequence[str]) -> tuple[str, ...]:
+    """The same for two commands that differ only in their keys. A script that holds one keeps the rest of its text."""
+    words = list(argv)
+    for index, before, _ in keys_in_command(argv):
+        rest = without_keys(argv[index])
+        words[index] = before if rest == argv[index] else rest.replace(_HIDDEN, "")
+    return tuple(words)

@@ -9,7 +9,8 @@ import msgspec
 import structlog
 
 from gatewayd.codec import MAX_DEPTH, check_shape, decode, encode
-from gatewayd.errors import GatewayError
+from gatewayd.errors import GatewayError, RemoteError
+from gatewayd.redaction import without_known_keys
 from gatewayd.rpc.channel import Channel
 from gatewayd.rpc.peer import Peer, RequestId
 from gatewayd.shapes import dig
@@ -66,6 +67,7 @@ class AgentPeer(Peer):
         super().__init__(channel)
         self.session_id: str | None = None  # None while the agent has yet to tell
         self.output_ended = asyncio.Event()
+        self.keys: dict[str, str] = {}  # those that the agent was given, with their names
         self._lease_id = lease_id
         self._on_updates = on_updates
         self._on_unusable = on_unusable
@@ -80,6 +82,10 @@ class AgentPeer(Peer):
             self._on_unusable(GatewayError(error.reason, f"The agent sent a message that was refused. {error.message}"))
         else:
             self._skip(error.reason, len(message_start))
+
+    def _error_from(self, error: object) -> RemoteError:
+        """Providers quote the key that they refuse, and an error is stored and shown to every viewer."""
+        return RemoteError(without_known_keys(error, self.keys))
 
     def _refuse(self, request_id: RequestId, error: GatewayError) -> None:
         self._skip(error.reason, None)  # JSON that is not JSON-RPC: a log line, most likely

@@ -8,9 +8,8 @@ import anyio
 
 from gatewayd import __version__
 from gatewayd.backend import CannotRestore, Launch, OpenedSession, RestoreFailed, RuntimeEvents
-from gatewayd.codec import encode
 from gatewayd.errors import AUTH_REQUIRED, MAX_MESSAGE_BYTES, GatewayError, MethodNotFound, NotFound, RemoteError
-from gatewayd.redaction import may_be_a_key, named_values, without_keys
+from gatewayd.redaction import keys_of, named_values, without_keys, without_known_keys
 from gatewayd.rpc.peer import Request
 from gatewayd.shapes import Json, dig
 from gatewayd_acpx.agent_peer import AgentPeer
@@ -20,12 +19,6 @@ from gatewayd_acpx.wrapped import WrappedProcess
 _LAST_OUTPUT_SECONDS = 0.5  # a child may hold the dead agent's stdout open for ever
 _MAY_HOLD_KEYS = ("authenticate", "providers/set", "session/new", "session/load", "session/resume")
 _NATIVE_ID_NAMES = ("agentSessionId", "sessionId", "threadId")
-
-
-def _words_of(error: RemoteError) -> str:
-    """Three of the four tested agents say "Internal error", and put the cause in `data`."""
-    data = error.to_wire().get("data")
-    return f"{error.message} {encode(data).decode()}" if data else error.message
 
 
 class _AgentRequests:
@@ -49,12 +42,10 @@ class AcpxRuntime:
         self.failure: GatewayError | None = None
         self.replaying = False
         self.agent_ended = asyncio.Event()
-        self._launch = launch
-        self._keys = {
-            value: name for name, value in launch.env.variables.items() if may_be_a_key(name, value)
-        }  # -> its name
+        self.launch = launch
         self._peer = AgentPeer(process.channel, lease_id, lambda entries: self.events.updates(entries), self.abandon)
         self._peer.handler = _AgentRequests(self)
+        self._peer.keys = keys_of(launch.env.variables.items())
 
     @property
     def busy(self) -> bool:
@@ -69,7 +60,7 @@ class AcpxRuntime:
 
     def start_request(self, method: str, params: Any) -> asyncio.Future[Any]:
         if method in _MAY_HOLD_KEYS:
-            self._keys |= {value: name for name, value in named_values(params) if may_be_a_key(name, value)}
+            self._peer.keys |= keys_of(named_values(params))
         return self._peer.start_request(method, self._addressed(params))
 
     async def request_as_given(self, method: str, params: Json) -> Any:
@@ -93,10 +84,10 @@ class AcpxRuntime:
 
     async def initialize(self) -> None:
         own = {"clientCapabilities": {}, "clientInfo": {"name": "gatewayd", "version": __version__}}
-        params = {"protocolVersion": 1, **own, **self._launch.introduction}
+        params = {"protocolVersion": 1, **own, **self.launch.introduction}
         info = await self.request("initialize", params)
         if (version := dig(info, "protocolVersion")) != 1:
-            message = f"Agent {self._launch.agent_id!r} speaks ACP version {version!r}, and gatewayd speaks 1."
+            message = f"Agent {self.launch.agent_id!r} speaks ACP version {version!r}, and gatewayd speaks 1."
             raise GatewayError("agent_protocol", message)
         self.info = info
 
@@ -121,16 +112,16 @@ class AcpxRuntime:
                     if error.code == AUTH_REQUIRED:
                         raise
                     if failure is CannotRestore:
-                        problem = f"it answered {method} with: {_words_of(error)[:500]}"
-                    if error.code != MethodNotFound.code and not self.means_session_is_lost(error):
+                        problem = f"it answered {method} with: {error.words[:500]}"
+                    if error.code != MethodNotFound.code and not self.means_session_is_lost(error, session_id):
                         failure = RestoreFailed
         finally:
             self.replaying = False
         reason = "cannot_restore" if failure is CannotRestore else "restore_failed"
         raise failure(reason, without_keys(f"The agent could not restore its session {session_id}: {problem}"))
 
-    def means_session_is_lost(self, error: RemoteError) -> bool:
-        return error.code == NotFound.code or bool(LOST_SESSION.search(_words_of(error)[:2000]))
+    def means_session_is_lost(self, error: RemoteError, session_id: str) -> bool:
+        return error.code == NotFound.code or error.says_unknown(session_id) or bool(LOST_SESSION.search(error.words))
 
     async def watch(self) -> None:
         """Wait for the agent to end, take in its last output, then fail what is pending."""
@@ -149,8 +140,9 @@ class AcpxRuntime:
             output.cancel()
 
     def with_stderr(self, reason: str, what: str, **data: object) -> GatewayError:
-        tail = without_keys(self.process.stderr.tail.decode(errors="replace").strip(), self._keys)
-        message = f"Agent {self._launch.agent_id!r} {what}." + (f" Its stderr ends with:\n{tail}" if tail else "")
+        tail = self.process.stderr.tail.decode(errors="replace").strip()
+        tail = without_keys(without_known_keys(tail, self._peer.keys))
+        message = f"Agent {self.launch.agent_id!r} {what}." + (f" Its stderr ends with:\n{tail}" if tail else "")
         return GatewayError(reason, message, stderrTail=tail, **data)
 
     def _exit_error(self, event: str, status: int) -> GatewayError:

@@ -11,11 +11,9 @@ from pathlib import Path
 
 from gatewayd.backend import Traits
 
-# How Codex, Gemini and OpenCode say, with -32603, that they have no such session; and the plain ways to say it.
+# How Codex, Gemini and OpenCode say, with -32603, that they have no such session.
 LOST_SESSION = re.compile(
-    r"no rollout found|Invalid session identifier|No previous sessions found|\"service\": ?\"session\""
-    r"|no such session|unknown session|session\b.{0,80}\b(not found|does not exist)",
-    re.IGNORECASE,
+    r'no rollout found|Invalid session identifier|No previous sessions found|"service": "session"'
 )
 
 
@@ -76,6 +74,11 @@ _CLAUDE_ACCOUNT = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_*BASE_URL",
+    "ANTHROPIC_FOUNDRY_*",
+    "ANTHROPIC_VERTEX_PROJECT_ID",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_PROFILE",
     "CLAUDE_CODE_OAUTH_TOKEN",
     "CLAUDE_CODE_USE_*",
     "CLAUDE_CONFIG_DIR",
@@ -110,7 +113,7 @@ _TRAITS = {
     "claude": Traits(_claude_files, _CLAUDE_ACCOUNT, re.compile(rb'"toolName": ?"(ScheduleWakeup|CronCreate)"')),
     "codex": Traits(_codex_files, _CODEX_ACCOUNT),
     "gemini": Traits(_gemini_files, _GEMINI_ACCOUNT),
-    "opencode": Traits(_opencode_files, _ANY_ACCOUNT),
+    "opencode": Traits(_opencode_files, (*_ANY_ACCOUNT, "XDG_CONFIG_HOME", "XDG_DATA_HOME")),
 }
 _IDS_BY_NAME = {
     "@agentclientprotocol/claude-agent-acp": "claude",

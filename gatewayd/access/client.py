@@ -39,15 +39,22 @@ class Login:
     # Requests that change only the memory of the process that gets them, by what each sets, in order.
     settings: dict[str, tuple[str, Json]] = field(default_factory=dict)
     runtime: Runtime | None = None  # a process that it has talked to, which its next session uses
+    has_logged_in_or_out: bool = False
+    served: set[str] = field(default_factory=set)  # the keys of the sessions whose agents have been started with it
 
     @property
     def account_settings(self) -> tuple[str, ...]:
         """The names of the settings without which the agent would run on another account."""
         return tuple(name for name, (method, _) in self.settings.items() if method != DISABLE_PROVIDER)
 
+    def replaces(self, account_settings: tuple[str, ...]) -> bool:
+        """Whether it has settled what these had. Turning off some other provider has not."""
+        return self.has_logged_in_or_out or self.settings.keys() >= set(account_settings)
+
     def note(self, method: str, params: Json) -> None:
         """One of the bridge's `ACCOUNT_METHODS` has worked."""
         self.has_chosen = True
+        self.has_logged_in_or_out |= method in (AUTHENTICATE, LOGOUT)
         if method == LOGOUT:
             self.params, self.settings = None, {}
             return

@@ -11,8 +11,8 @@ from gatewayd.access.client import ClientRole, SessionChoice
 from gatewayd.api.call import Call
 from gatewayd.api.table import Empty, Params, method
 from gatewayd.codec import Model
-from gatewayd.control.agents.catalogue import AgentList, command_agent_id
-from gatewayd.control.agents.launching import command_without_keys, with_keys
+from gatewayd.control.agents.catalogue import AgentList
+from gatewayd.control.agents.commands import command_without_keys, with_keys
 from gatewayd.environment import Environment, ProcessSettings
 from gatewayd.errors import InvalidParams, Refused
 from gatewayd.names import clean_name
@@ -64,7 +64,7 @@ async def hello(call: Call, params: HelloParams) -> Hello:
     variables = params.env
     if params.command:
         client.command, keys = command_without_keys(params.command, params.cwd or "/")
-        client.agent_id = client.agent_id or command_agent_id(params.command)
+        client.agent_id = client.agent_id or gateway.command_ids.agent_id(params.command)
         variables = {**(variables or os.environ), **keys} if keys else variables
     if trusted:
         client.cwd = params.cwd

@@ -121,7 +121,7 @@ class Opening:
         ):
             record.command = client.command  # an export leaves it out
             self.sessions.save(session)
-        self.brought.adopt(session, client, setup.for_agent)
+        self.brought.adopt_unless_in_use(session, client, setup.for_agent)
 
     def _granted_them(self, client: Client, session: Session) -> bool:
         """Another client that only looks must not narrow the session."""

@@ -10,7 +10,9 @@ import structlog
 from gatewayd.access.client import Client
 from gatewayd.backend import CannotRestore, Runtime
 from gatewayd.codec import Model
+from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.logins import Logins
+from gatewayd.control.agents.processes import NoRoom
 from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.endings import Endings
 from gatewayd.control.opening import EditorSetup, Opening
@@ -41,6 +43,7 @@ class Threads:
 
     rows: ThreadRows
     sessions: Sessions
+    launcher: Launcher
     logins: Logins
     supervisor: Supervisor
     opening: Opening
@@ -55,7 +58,7 @@ class Threads:
             with anyio.move_on_after(LISTING_SECONDS):
                 for directory in dict.fromkeys((cwd, cwd and os.path.realpath(cwd))):
                     found |= {info["sessionId"]: info for info in await _all_pages(runtime, directory)}
-                return [info for thread_id, info in found.items() if not self.rows.is_known(thread_id)]
+                return [info for thread_id, info in found.items() if self._is_news(client, thread_id)]
         raise GatewayError("agent_timeout", f"The agent did not list its threads within {LISTING_SECONDS} s.")
 
     async def unadopted_if_possible(self, client: Client, cwd: str | None, attached: list[Session]) -> list[Json]:
@@ -91,8 +94,11 @@ class Threads:
     async def delete(self, client: Client, session: Session, attached: list[Session]) -> None:
         """ACP's `session/delete`. The agent goes second, as it writes its thread down when it ends."""
         thread_ids = self.rows.of_session(session.row_id)
+        is_its_agents = self._is_same_agent(client, session)
+        if is_its_agents and thread_ids and not self.supervisor.has_process(session):
+            await self._check_room(client, attached)
         await self.endings.delete(session)
-        if session.record.owner.agent_id == client.agent_id:
+        if is_its_agents:
             await self._delete_from_agent(client, thread_ids, attached)
 
     async def delete_unadopted(self, client: Client, thread_id: str, attached: list[Session]) -> None:
@@ -100,6 +106,32 @@ class Threads:
         if any(info["sessionId"] == thread_id for info in await self.unadopted(client, None, attached)):
             await self._delete_from_agent(client, [thread_id], attached)
             self.rows.bury(thread_id)
+
+    def _is_news(self, client: Client, thread_id: str) -> bool:
+        """A session that the same agent had under another command is listed only there, so its thread is shown."""
+        if not self.rows.is_known(thread_id):
+            return True
+        session = self.sessions.get(self.rows.key_of(thread_id))
+        if session is None or session.record.owner.agent_id == client.agent_id:
+            return False
+        record = session.record
+        is_current = record.acp.identity.acpx_session_id == thread_id
+        return is_current and not (record.owner.lineage or record.is_draft) and self._is_same_agent(client, session)
+
+    def _is_same_agent(self, client: Client, session: Session) -> bool:
+        agent_ids = {str(client.agent_id), session.record.owner.agent_id}
+        names = set(map(self.launcher.own_name, agent_ids))
+        return len(agent_ids) == 1 or (len(names) == 1 and None not in names)
+
+    async def _check_room(self, client: Client, attached: list[Session]) -> None:
+        """A delete that is refused for that can be tried again. An agent that is broken must not prevent one."""
+        try:
+            if await self._can(client, "sessionCapabilities", "delete"):
+                async with self.logins.process_for(client, attached, reads_only=True):
+                    pass
+        except GatewayError as error:
+            if isinstance(error, NoRoom):
+                raise
 
     async def _delete_from_agent(self, client: Client, thread_ids: list[str], attached: list[Session]) -> None:
         if not thread_ids or not await self._can(client, "sessionCapabilities", "delete"):
@@ -109,7 +141,7 @@ class Threads:
                 try:
                     await runtime.request_as_given("session/delete", {"sessionId": thread_id})
                 except RemoteError as error:
-                    if not runtime.means_session_is_lost(error):
+                    if not runtime.means_session_is_lost(error, thread_id):
                         raise
 
     async def _adopt(self, thread_id: str, setup: EditorSetup) -> Session:
@@ -170,4 +202,8 @@ async def _all_pages(runtime: Runtime, cwd: str | None) -> list[Json]:
         if not (cursor := dig(page, "nextCursor")) or cursor == params.get("cursor"):
             break
         params = {**params, "cursor": cursor}
-    return [info for info in listed if all(isinstance(info.get(name), str) for name in ("sessionId", "cwd"))]
+    return [info for info in listed if isinstance(info.get("cwd"), str) and _is_id(info.get("sessionId"))]
+
+
+def _is_id(value: object) -> bool:
+    return isinstance(value, str) and value.isprintable() and bool(value)

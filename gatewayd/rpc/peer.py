@@ -252,9 +252,12 @@ class Peer:
         if answer is None or answer.done():
             return
         if response.get("error") is not None:
-            answer.set_exception(RemoteError(response["error"]))
+            answer.set_exception(self._error_from(response["error"]))
         else:
             answer.set_result(response.get("result"))
+
+    def _error_from(self, error: object) -> RemoteError:
+        return RemoteError(error)
 
     def _accept(self, request: Request, batch: _Batch | None) -> None:
         if len(self._answering) < (limit := self.max_in_flight()):

@@ -4,8 +4,8 @@ import pytest
 
 from tests.bare.rig import editor_with, leave, value_in
 from tests.service.rig import files_holding
-from tests.subagents.support import response_to
-from tests.support.client import refusal
+from tests.subagents.support import response_to, spawn
+from tests.support.client import RpcError, refusal
 from tests.support.waiting import is_running, until
 
 # As in Claude, both live only in the process that was told.
@@ -140,3 +140,36 @@ HANDLERS['session/prompt'] = guarded
     daemon.release("logged-in")
     assert await editor.prompt(session, "hello") == "end_turn"
     assert "context_lost" not in editor.notices()
+
+
+async def test_an_editor_keeps_its_own_account_when_another_looks_or_takes_a_turn(daemon, client):
+    first, other = await editor_with(daemon), await editor_with(daemon)
+    session = await first.new_session(sessionKey="main")
+    await other.call("providers/set", **CHOICES["providers/set"])
+    await other.load(session)
+    assert await client.turn("main", "!say(ROUTE['to'])") == "own account"
+    assert await route_of(other, session) == "chosen"
+    await until(lambda: "chosen" in first.text())
+    assert await route_of(first, session) == "own account"
+
+
+async def test_turning_off_another_provider_does_not_settle_a_lost_one(daemon, client):
+    editor = await editor_with(daemon)
+    await editor.call("providers/set", **CHOICES["providers/set"])
+    await editor.prompt(session := await editor.new_session(), "hello")
+    await daemon.restart()
+    again = await editor_with(daemon)
+    await again.call("providers/disable", providerId="unrelated")
+    with pytest.raises(RpcError, match="the provider 'main'"):
+        await again.prompt(session, "work")
+
+
+async def test_the_account_reaches_a_grandchild_through_another_agent(daemon):
+    await daemon.start(agents={"scripted": daemon.agent(ROUTES), "other": daemon.agent()})
+    client, editor = await daemon.connect(), await editor_with(daemon)
+    await editor.call("providers/set", **CHOICES["providers/set"])
+    await editor.new_session(sessionKey="main")
+    child = await spawn(client, "main", "hello", agentId="other")
+    await client.wait(child.run)
+    grandchild = await spawn(client, child.key, "!say(ROUTE['to'])", agentId="scripted")
+    assert (await client.wait(grandchild.run))["text"] == "chosen"

@@ -122,7 +122,63 @@ async def test_a_refusal_for_want_of_a_log_in_names_what_is_missing_and_a_reset_
     error = (await phone.wait(await phone.send_to("main", "!raise Fail(-32000, 'Authentication required')")))["error"]
     assert (error["code"], error["message"].endswith("had before: MY_PROVIDER.")) == (-32000, True)
     await phone.call("sessions.reset", key="main")
-    assert await phone.turn("main", f"!say({variables('ONLY_THE_DAEMON')})") == '["1"]'
+    assert await phone.turn("main", f"!say({variables('MY_PROVIDER', 'ONLY_THE_DAEMON')})") == "[null, null]"
+
+
+@pytest.mark.parametrize("in_profile", [KEY, "another-account"])
+async def test_a_reset_keeps_what_can_be_found_again(daemon, in_profile):
+    phone = await after_a_reboot(daemon, {"ANTHROPIC_API_KEY": KEY}, f"export ANTHROPIC_API_KEY={in_profile}")
+    await phone.call("sessions.reset", key="main")
+    said = await phone.turn("main", f"!say([*{variables('ANTHROPIC_API_KEY')}, os.umask(0)])")
+    assert said == f'["{in_profile}", {0o027}]'
+
+
+async def test_a_cloud_profile_chooses_the_account_too(daemon):
+    phone = await after_a_reboot(daemon, {"AWS_PROFILE": "client"}, "")
+    assert "AWS_PROFILE" in (await phone.wait(await phone.send_to("main", "work")))["error"]["message"]
+
+
+async def test_a_command_with_another_key_does_not_run_on_the_last_ones(daemon, client):
+    await client.create("main")
+    pids = []
+    for key, other in (("first", "a"), ("second", "a"), ("second", "b")):
+        shell = await command_with(daemon, {"ANTHROPIC_API_KEY": key, "OTHER": other})
+        said, pid = (await shell.turn("main", "!say(os.environ['ANTHROPIC_API_KEY'] + f' {os.getpid()}')")).split()
+        assert said == key
+        pids.append(pid)
+    assert pids[0] != pids[1] == pids[2]
+
+
+async def test_a_remote_log_in_does_not_give_a_local_session_its_process(daemon, client):
+    editor = await editor_with(daemon, {"ANTHROPIC_API_KEY": KEY})
+    await editor.prompt(session := await editor.new_session(sessionKey="main"), "hello")
+    await client.call("sessions.close", key="main")
+    phone = await daemon.editor("websocket")
+    await phone.call("authenticate", methodId="api-key")
+    assert await value_in(phone, session, variables("ANTHROPIC_API_KEY")) == [KEY]
+
+
+async def test_each_queued_prompt_runs_with_what_its_own_editor_brought(daemon, client):
+    editors = [await editor_with(daemon, {"ANTHROPIC_API_KEY": key}) for key in ("first", "second")]
+    session = await editors[0].new_session(sessionKey="main")
+    await client.send_to("main", "!wait_for_file('go')")
+    prompts = []
+    for editor in editors:
+        prompts.append(await editor.start_prompt(session, "!say(os.environ['ANTHROPIC_API_KEY'])"))
+        await until(editor.notices)
+    daemon.release("go")
+    for prompt in prompts:
+        await prompt
+    assert [text for role, text in await client.history("main") if role == "assistant"] == ["first", "second"]
+
+
+async def test_a_file_that_is_written_for_no_editor_has_the_sessions_umask(daemon, client):
+    editor = await editor_with(daemon, capabilities={"fs": {"writeTextFile": True}}, process={"umask": 0o007})
+    await editor.prompt(await editor.new_session(sessionKey="main"), "hello")
+    await leave(client, editor)
+    path = daemon.cwd / "new/.env"
+    await client.turn("main", f"!request('fs/write_text_file', sessionId=session_id, path='{path}', content='x')")
+    assert [each.stat().st_mode & 0o777 for each in (path.parent, path)] == [0o770, 0o660]
 
 
 async def test_a_new_session_on_a_daemon_that_a_client_started_gets_the_login_shells_environment(daemon):

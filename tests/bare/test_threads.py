@@ -1,12 +1,14 @@
 """The agent's own threads are listed, loaded and deleted; and a session that is not lost is not replaced."""
 
+import psutil
 import pytest
 
 from tests.bare.rig import editor_with, leave, value_in
 from tests.processes.leases import leases
 from tests.subagents.support import settled, spawn
-from tests.support.client import refusal
-from tests.support.waiting import until
+from tests.support.client import RpcError, refusal
+from tests.support.daemon import SCRIPTED_AGENT
+from tests.support.waiting import is_running, until
 
 LISTS_THREADS = """
 INFO['agentCapabilities']['sessionCapabilities'] |= {'list': {}, 'delete': {}}
@@ -144,6 +146,9 @@ async def test_a_session_whose_directory_was_renamed_can_be_moved(daemon, client
     [
         ((-32600, "The thread is open in another client; try again"), False),
         ((-32603, "Internal error", {"details": "database is locked"}), False),
+        ((-32603, "Failed to resume session: MCP server command not found"), False),
+        ((-32603, "Could not load session: gpt-9 does not exist"), False),
+        ((-32603, "Session not found"), True),
         ((-32603, "Internal error", {"details": "no rollout found for thread id 1"}), True),
         ((-32603, "Internal error", {"details": 'Invalid session identifier "1".'}), True),
         ((-32603, "Internal error: OpenCode service failure", {"service": "session"}), True),
@@ -189,3 +194,36 @@ async def test_a_chat_that_was_never_used_goes_with_its_editor_and_can_still_be_
     mention = {"type": "resource_link", "name": "parser.py", "uri": "file:///parser.py"}
     await editor.call("session/prompt", sessionId=session, prompt=[mention, {"type": "text", "text": " Split this"}])
     assert [row["title"] for row in (await client.call("sessions.list"))["sessions"]] == ["Split this"]
+
+
+async def test_a_thread_is_still_listed_when_the_same_agent_is_started_by_another_command(daemon, client):
+    editor = await editor_with(daemon)
+    await editor.prompt(await editor.new_session(), "the code word is pear")
+    other = await editor_with(daemon, daemon.agent(LISTS_THREADS)["env"], command=SCRIPTED_AGENT)
+    [thread] = set(await listed(other)) - {"alone-1"}
+    await other.load(thread)
+    assert await value_in(other, thread, "history()[0]") == "the code word is pear"
+    assert len((await client.call("sessions.list"))["sessions"]) == 1
+
+
+async def test_an_entry_with_an_unusable_id_does_not_spoil_the_list(daemon):
+    infos = [{"sessionId": each, "cwd": "/"} for each in ("x\ud800", "", "good")]
+    await daemon.start(f"{LISTS_THREADS}HANDLERS['session/list'] = lambda params: {{'sessions': {infos!a}}}")
+    assert await listed(await editor_with(daemon)) == ["good"]
+
+
+async def test_with_no_room_a_list_ends_nobodys_server_and_a_delete_can_be_tried_again(daemon):
+    await daemon.start(LISTS_THREADS, runtime={"max_runtimes": 1})
+    client, editor = await daemon.connect(), await editor_with(daemon)
+    await editor.prompt(session := await editor.new_session(sessionKey="main"), "hello")
+    thread = daemon.agent_home / (await client.status("main"))["identity"]["acpxSessionId"]
+    server = psutil.Process(int(await client.turn(await client.create("serving"), "!say(str(child('detached')))")))
+
+    assert session in await listed(editor)
+    with pytest.raises(RpcError, match="max_runtimes"):
+        await editor.call("session/delete", sessionId=session)
+    assert is_running(server)
+
+    await client.call("sessions.close", key="serving")
+    await editor.call("session/delete", sessionId=session)
+    assert not thread.exists()

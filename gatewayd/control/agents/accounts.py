@@ -43,18 +43,19 @@ class Accounts:
     def check_known(self, session: Session) -> None:
         """Before its agent starts. The settings hold keys, so only their names outlive the daemon."""
         login, lost = self._brought.of(session).login, session.record.account_settings
-        if lost and not login.has_chosen:
+        if not (login.replaces(lost) or session.key in login.served):
             raise LoginNeeded(
                 "account_unknown",
                 f"This session's account was chosen with {', '.join(lost)}, which gatewayd does not store. Log in or "
                 "choose the provider again in the editor; or, for the agent's own account, run "
                 f"`gatewayd sessions reset --recap {session.key}`.",
             )
+        login.served.add(session.key)
         self.note_choice(session)
 
     def note_choice(self, session: Session) -> None:
-        login = self._brought.of(session).login
-        if login.has_chosen and login.account_settings != session.record.account_settings:
+        login, stored = self._brought.of(session).login, session.record.account_settings
+        if login.account_settings != stored and (login.replaces(stored) or session.key in login.served):
             session.record.account_settings = login.account_settings
             self._sessions.save(session)
 

@@ -31,13 +31,18 @@ class Capacity:
     def is_waiting(self, session: Session) -> bool:
         return self._line.get(session, False)
 
-    async def obtain(self, launch: Launch, login: Login, session: Session | None = None) -> Runtime:
-        """A spare if it was launched the same way, else a new process. The caller now has to close it."""
-        return await self._spares.claim(launch, login) or await self.start(launch, session)
+    async def obtain(
+        self, launch: Launch, login: Login, session: Session | None = None, *, at_no_loss: bool = False
+    ) -> Runtime:
+        """A spare if it was launched the same way, else a new process. The caller now has to close it.
 
-    async def start(self, launch: Launch, session: Session | None = None) -> Runtime:
+        With `at_no_loss`, no agent that would lose something gives way.
+        """
+        return await self._spares.claim(launch, login) or await self.start(launch, session, at_no_loss=at_no_loss)
+
+    async def start(self, launch: Launch, session: Session | None = None, *, at_no_loss: bool = False) -> Runtime:
         try:
-            await self._make_room(session)
+            await self._make_room(session, at_no_loss)
         finally:
             if session in self._line:
                 del self._line[session]
@@ -54,7 +59,7 @@ class Capacity:
             "or raise `runtime.max_runtimes`."
         )
 
-    async def _make_room(self, session: Session | None) -> None:
+    async def _make_room(self, session: Session | None, at_no_loss: bool) -> None:
         """A run waits its turn. Anyone else is a person waiting for an answer, and goes first or is refused."""
         deadlocked_at: float | None = None
         while True:
@@ -65,7 +70,7 @@ class Capacity:
             if self._processes.room > self._ahead_of(session):
                 return
             if self._is_short(session):
-                if await self._someone_gives_way(session):
+                if await self._someone_gives_way(session, at_no_loss):
                     continue
                 if session is None or session.active is None:
                     raise self.refusal()
@@ -83,11 +88,11 @@ class Capacity:
             with anyio.move_on_after(_LOOK_AGAIN_SECONDS if looks_again else None):
                 await self._processes.next_change()
 
-    async def _someone_gives_way(self, session: Session | None) -> bool:
+    async def _someone_gives_way(self, session: Session | None, at_no_loss: bool) -> bool:
         """The one order of giving way: a spare, an idle agent, an unused log-in. Return whether to look again."""
         if self._spares.drop_one():
             return True
-        agent = await self._eviction.least_missed()
+        agent = await self._eviction.least_missed(at_no_loss=at_no_loss)
         if not self._is_short(session):  # room came while we looked
             return True
         if agent:

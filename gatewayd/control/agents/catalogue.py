@@ -1,24 +1,17 @@
 """Which agents there are, and which of them are installed."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Mapping
 
 from gatewayd.backend import KnownAgent
-from gatewayd.codec import Model, encode
+from gatewayd.codec import Model
 from gatewayd.config import AgentConfig, Permissions, Settings
 from gatewayd.environment import Environment
 from gatewayd.errors import GatewayError, InvalidParams
 
 _NEVER_PASSED_ON = ("GATEWAYD_TOKEN", "NOTIFY_SOCKET")
 _SUGGESTED = 4
-
-
-def command_agent_id(argv: tuple[str, ...]) -> str:
-    """The same for the same command, so that an editor finds its threads again."""
-    digest = hashlib.sha256(encode(argv)).hexdigest()[:8]
-    return f"{os.path.basename(argv[0])[:40].encode(errors='replace').decode()}-{digest}"
 
 
 class Agent(Model, kw_only=True):

@@ -5,7 +5,6 @@ import math
 import os
 import pwd
 import re
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import structlog
@@ -71,22 +70,31 @@ class Environments:
         """The variables that it had before, as far as their values can be found again, and no others."""
         if brought.env:
             return Recalled(brought.env)
-        known = next(filter(None, map(self._prints.of, (session, *self._sessions.ancestors(session)))), None)
+        known = self._prints.nearest(session, self._sessions.ancestors(session))
         if known is None:
             return Recalled(await self.of_nobody())
         sources = [brought.at_hand.variables if brought.at_hand else {}, dict(os.environ)]
         if len(found := self._matching(known, sources)) < len(known.hashes):
             sources.insert(1, await self._login_shell())
             found = self._matching(known, sources)
-        for name in filter(_ALWAYS_FILLED.fullmatch, known.hashes.keys() - found.keys()):
-            found |= next(({name: source[name]} for source in sources if name in source), {})
+        for name in known.hashes.keys() - found.keys():
+            if known.is_loose or _ALWAYS_FILLED.fullmatch(name):
+                found |= next(({name: source[name]} for source in sources if name in source), {})
         configured = self._catalogue.config(session.record.owner.agent_id).env
         absent = known.hashes.keys() - found.keys() - configured.keys()
         missing = tuple(
             sorted(name for name in absent if not _PASSING.fullmatch(name) and not _ALWAYS_FILLED.fullmatch(name))
         )
-        self._tell_of(session, missing)
-        return Recalled(Environment(found, known.settings), missing)
+        brought_too = sources[0] if known.is_loose else {}  # a reset is how a command gives it another account
+        env = Environment(brought_too | found, known.settings)
+        if known.is_loose:
+            self._prints.take(session, env, from_editor=False)
+        else:
+            self._refuse_another_account(session, missing)
+        if missing:
+            text = f"The agent starts without these variables, whose values are not stored: {', '.join(missing)}."
+            session.feed.notice("environment_missing", text)
+        return Recalled(env, missing)
 
     def _matching(self, known: EnvironmentPrint, sources: list[dict[str, str]]) -> dict[str, str]:
         return {
@@ -96,9 +104,8 @@ class Environments:
             if self._prints.hash(name, value) == wanted
         }
 
-    def _tell_of(self, session: Session, missing: tuple[str, ...]) -> None:
-        patterns = self._launcher.traits(session.record.owner.agent_id).account_variables
-        if deciding := [name for name in missing if any(fnmatchcase(name, pattern) for pattern in patterns)]:
+    def _refuse_another_account(self, session: Session, missing: tuple[str, ...]) -> None:
+        if deciding := list(filter(self._launcher.traits(session.record.owner.agent_id).chooses_account, missing)):
             raise GatewayError(
                 "environment_missing",
                 f"This session had {', '.join(deciding)}, which chooses its agent's account. gatewayd stores no "
@@ -106,9 +113,6 @@ class Environments:
                 "began, or export the same value in your shell's profile. For another account, run "
                 f"`gatewayd sessions reset --recap {session.key}`.",
             )
-        if missing:
-            text = f"The agent starts without these variables, whose values are not stored: {', '.join(missing)}."
-            session.feed.notice("environment_missing", text)
 
     async def _login_shell(self) -> dict[str, str]:
         if self._shell is None or (self._shell.done() and self._clock() - self._shell_ran_at > _FRESH_SECONDS):

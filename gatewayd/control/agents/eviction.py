@@ -36,10 +36,12 @@ class Eviction:
             elif would_lose:
                 self._next_check[agent] = now + min(config.idle_ttl, BACKGROUND_CHECK_SECONDS)
 
-    async def least_missed(self) -> LiveAgent | None:
+    async def least_missed(self, *, at_no_loss: bool) -> LiveAgent | None:
         """The least recently used of those that are not working; one that would lose something comes last."""
         while resting := self._resting():
             would_lose = await asyncio.gather(*map(self.would_lose_something, resting))
+            if at_no_loss and all(would_lose):
+                break
             if (agent := resting[would_lose.index(min(would_lose))]) in self._resting():
                 return agent
         return None

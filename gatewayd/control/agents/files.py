@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 from codecs import BOM_UTF8
 from itertools import islice
 from pathlib import Path
@@ -26,8 +27,8 @@ class _Params(Model):
     limit: _Count | None = None
 
 
-def serve_from_disk(method: str, params: object, directories: tuple[str, ...]) -> Json:
-    """Blocks, so run it in a thread."""
+def serve_from_disk(method: str, params: object, directories: tuple[str, ...], umask: int | None) -> Json:
+    """Blocks, so run it in a thread. `umask` is the session's, or None for the daemon's."""
     request = parse_params(params, _Params)
     if not os.path.isabs(request.path) or "\0" in request.path:
         raise InvalidParams("relative_path", f"`path` must be absolute, not {request.path!r}.")
@@ -38,7 +39,7 @@ def serve_from_disk(method: str, params: object, directories: tuple[str, ...]) -
     try:
         if path.exists() and not path.is_file():  # opening a FIFO would wait for ever
             raise InvalidParams("not_a_file", f"{request.path} is not a regular file.")
-        return _read(path, request) if method == READ_FILE else _write(path, request)
+        return _read(path, request) if method == READ_FILE else _write(path, request, umask)
     except FileNotFoundError:
         raise NotFound("file_not_found", f"{request.path} does not exist.") from None
     except (OSError, UnicodeError) as error:
@@ -53,13 +54,27 @@ def _read(path: Path, request: _Params) -> Json:
     return {"content": b"".join(lines).decode()}
 
 
-def _write(path: Path, request: _Params) -> Json:
+def _write(path: Path, request: _Params, umask: int | None) -> Json:
     if request.content is None:
         raise InvalidParams("invalid_params", "A write needs `content`.")
     data = _as_an_editor_would_save(request.content.encode(), path)  # before the file is emptied, as this can fail
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if umask is None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    else:
+        _create(path, umask)
     path.write_bytes(data)
     return {}
+
+
+def _create(path: Path, umask: int) -> None:
+    """What is missing of it. The daemon's own umask is shared by its threads, and cannot be changed for one."""
+    for missing in [each for each in (*reversed(path.parents), path) if not each.exists()]:
+        mode = (0o666 if missing == path else 0o777) & ~umask
+        if missing == path:
+            missing.touch(mode)
+        else:
+            missing.mkdir(mode, exist_ok=True)
+        missing.chmod(mode | missing.stat().st_mode & stat.S_ISGID)
 
 
 def _as_an_editor_would_save(data: bytes, path: Path) -> bytes:

@@ -1,6 +1,5 @@
 """Where everything that a session's agent sends goes: updates to the feed, requests to whoever can answer."""
 
-import re
 import sqlite3
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,10 +34,7 @@ ELICITATION_COMPLETE = "elicitation/complete"
 
 _INFO = "session_info_update"
 _NOT_HISTORY = STATE_KINDS | OWN_KINDS
-# How an editor says that it has dropped the thread, and not that the file is missing.
-_THREAD_IS_GONE = re.compile(
-    r"unknown session|no such session|session\b.{0,80}\bnot found|entity released", re.IGNORECASE
-)
+_ZED_DROPPED_THE_THREAD = "entity released"
 
 
 def _is_work(head: Head) -> bool:
@@ -150,8 +146,9 @@ class Inbound(RuntimeEvents):
                 if method == WRITE_FILE:  # the editor may have made it, and more since
                     raise
             except RemoteError as error:
-                if not _THREAD_IS_GONE.search(f"{error.message} {error.to_wire().get('data')}"[:2000]):
+                if not (error.says_unknown(str(editor.session_id)) or _ZED_DROPPED_THE_THREAD in error.words):
                     raise
         record = self.agent.session.record
         directories = (record.cwd, *record.additional_directories)
-        return await to_thread.run_sync(serve_from_disk, method, params, directories)
+        umask = self.agent.runtime.launch.env.settings.umask
+        return await to_thread.run_sync(serve_from_disk, method, params, directories, umask)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from gatewayd.backend import Backend, Launch, Traits
 from gatewayd.codec import decode, encode
 from gatewayd.control.agents.catalogue import Catalogue
+from gatewayd.control.agents.commands import with_keys
 from gatewayd.environment import Environment
-from gatewayd.errors import GatewayError
-from gatewayd.redaction import keys_in_command, may_be_a_key
+from gatewayd.redaction import keys_of, without_known_keys, words_without_keys
 from gatewayd.shapes import Json, dig
 from gatewayd.store.database import Database
 from gatewayd.store.records import Command
@@ -67,8 +67,12 @@ class Launcher:
         return Launch(agent_id, argv, cwd, Environment(variables, env.settings), introduction)
 
     def traits(self, agent_id: str) -> Traits:
+        return self._backend.traits(agent_id, self.own_name(agent_id))
+
+    def own_name(self, agent_id: str) -> str | None:
+        """From its `agentInfo`, which is the same whatever command started it."""
         name = self._database.recall(f"agentName:{agent_id}")
-        return self._backend.traits(agent_id, name.decode() if name else None)
+        return name.decode() if name else None
 
     def stamp(self, launch: Launch) -> Stamp:
         watched = self._catalogue.config(launch.agent_id).watch
@@ -89,39 +93,18 @@ class Launcher:
 
     def remember_info(self, launch: Launch, info: Json) -> None:
         if self.last_info(launch) != info:
+            # A terminal log-in may repeat the agent's own command line. Such an agent is asked each time.
+            holds_a_key = without_known_keys(info, keys_of(launch.env.variables.items())) != info
+            last = {} if holds_a_key else {"info": info, "program": _program_digest(launch)}
             with self._database:
-                self._database.remember(_info_name(launch), encode({"info": info, "program": _program_digest(launch)}))
-                name = str(dig(info, "agentInfo", "name")).encode(errors="replace")
+                self._database.remember(_info_name(launch), encode(last))
+                name = str(dig(info, "agentInfo", "name") or "").encode(errors="replace")
                 self._database.remember(f"agentName:{launch.agent_id}", name)
-
-
-def command_without_keys(argv: tuple[str, ...], cwd: str) -> tuple[Command, dict[str, str]]:
-    """The command as it may be stored, and its keys as variables."""
-    words, places, keys = list(argv), [], {}
-    for index, before, key in keys_in_command(argv):
-        # Under its own name where it has one, so that a login shell can give it again.
-        name = before[:-1]
-        if not name.isidentifier() or name in keys or not may_be_a_key(name, key):
-            name = f"GATEWAYD_KEY_{index}"
-        words[index], keys[name] = before, key
-        places.append((index, name))
-    return Command(argv=tuple(words), cwd=cwd, keys=tuple(places)), keys
-
-
-def with_keys(command: Command, variables: dict[str, str]) -> tuple[str, ...]:
-    """The command as it was typed. Its keys travel in the environment, which is never stored."""
-    argv = list(command.argv)
-    for index, name in command.keys:
-        if name not in variables:
-            message = f"The agent's command held a key ({name}), which is not stored. Open the session in its editor."
-            raise GatewayError("environment_missing", message)
-        argv[index] += variables[name]
-    return tuple(argv)
 
 
 def _info_name(launch: Launch) -> str:
     # An agent's log-in methods depend on what the client can do.
-    what = [launch.agent_id, launch.command, launch.introduction.get("clientCapabilities")]
+    what = [launch.agent_id, words_without_keys(launch.command), launch.introduction.get("clientCapabilities")]
     return "agent:" + hashlib.sha256(encode(what)).hexdigest()
 
 
@@ -136,7 +119,9 @@ def _programs(launch: Launch) -> Iterator[str]:
 
 
 def _program_digest(launch: Launch) -> str:
-    return hashlib.sha256(encode(list(map(_identity, _programs(launch))))).hexdigest()
+    """With its variables' names: an agent offers other log-ins over SSH, say."""
+    names = sorted(launch.env.without_noise().variables)
+    return hashlib.sha256(encode([list(map(_identity, _programs(launch))), names])).hexdigest()
 
 
 def _hides_another(program: str) -> bool:

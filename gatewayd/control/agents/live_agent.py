@@ -52,6 +52,7 @@ class LiveAgent:
         self.runtime = runtime
         self.traits = traits
         self.began_with = began_with
+        self.serves_scripts_of: Brought | None = None  # the last for which a script's turn found it up to date
         self.replay: list[bytes] | None = None  # collects the history of a thread that is being adopted
         self.remembers_something = False  # a timer, or an "always allow", which no restoring brings back
         self.in_force = RuntimeOptions()  # the mode, model and options that this process is known to have on

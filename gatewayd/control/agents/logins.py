@@ -83,7 +83,7 @@ class Logins:
         elif login.runtime or login.settings:
             yield await self._reserved(client)
         else:
-            async with self._borrowed(client, reads_only=reads_only) as runtime:
+            async with self._borrowed(client, reads_only=reads_only, at_no_loss=reads_only) as runtime:
                 yield runtime
 
     def _live_agents(self, client: Client, sessions: list[Session]) -> list[LiveAgent]:
@@ -97,10 +97,10 @@ class Logins:
         return [agent for session in own if (agent := self.supervisor.agent_of(session)) and agent.phase != "stuck"]
 
     @asynccontextmanager
-    async def _borrowed(self, client: Client, *, reads_only: bool) -> AsyncIterator[Runtime]:
+    async def _borrowed(self, client: Client, *, reads_only: bool, at_no_loss: bool = False) -> AsyncIterator[Runtime]:
         launch = await self.launch_for(client)
         before = self.launcher.stamp(launch)
-        runtime = await self.capacity.obtain(launch, client.login)
+        runtime = await self.capacity.obtain(launch, client.login, at_no_loss=at_no_loss)
         try:
             if not reads_only:
                 give_events_to(runtime, ToClient(client))

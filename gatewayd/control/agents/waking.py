@@ -1,5 +1,6 @@
 """Gives a session a live agent: the one that it has, or a new process with its session restored."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
@@ -70,7 +71,11 @@ class Waker:
             raise self.capacity.refusal()
         self.supervisor.touch(session)
         agent = self.supervisor.agent_of(session)
-        return agent if agent and agent.phase != "stuck" else (await self.wake(session)).agent
+        if agent is None or agent.phase == "stuck":
+            return (await self.wake(session)).agent
+        if agent.phase == "idle":
+            await self.accounts.set_up(agent.runtime, self.brought.of(session).login)
+        return agent
 
     async def wake(self, session: Session) -> Started:
         if session.deleted:
@@ -84,7 +89,7 @@ class Waker:
             self.accounts.check_known(session)
             env, missing = await self.environments.of(session, brought)
             launch = self._launch(session, brought, env)
-            runtime = _logged_in_process(session, brought.login) or await self.capacity.obtain(
+            runtime = _logged_in_process(session, brought.login, launch) or await self.capacity.obtain(
                 launch, brought.login, session
             )
             began_with = Beginning(
@@ -119,29 +124,48 @@ class Waker:
         brought = self.brought.of(session)
         if session.record.additional_directories != began.directories:
             return True
-        if brought is began.brought:
+        if brought is began.brought or (brought is agent.serves_scripts_of and not for_editor):
             return False
         if self.launcher.stamp(began.launch).digest != began.on_disk:
             return True
-        if not for_editor:  # one that has only looked has no say in a script's turn
-            return False
-        if brought.from_editor and brought.env:
-            launch = self._launch(session, brought, brought.env)
-            if (launch.env.without_noise(), launch.introduction) != (
-                began.launch.env.without_noise(),
-                began.launch.introduction,
-            ):
+        if not for_editor:  # an editor that has only looked has no say in a script's turn
+            if not brought.from_editor and self._is_on_another_account(agent, brought):
                 return True
-        servers, had = (each.open_params.get("mcpServers") or [] for each in (brought, began.brought))
-        if servers != had:
+            agent.serves_scripts_of = brought  # so that the next turn need not look again
+            return False
+        if brought.from_editor and brought.env and self._is_launched_otherwise(agent, brought):
             return True
-        agent.began_with = began._replace(brought=brought)  # so that the next turn need not look again
+        servers, had = (each.open_params.get("mcpServers") or [] for each in (brought, began.brought))
+        if servers != had or self._is_on_another_account(agent, brought):
+            return True
+        agent.began_with = began._replace(brought=brought)
         return False
 
+    def _is_launched_otherwise(self, agent: LiveAgent, brought: Brought) -> bool:
+        launch = self._launch_now(agent, brought)
+        return _what_it_is_given(launch) != _what_it_is_given(agent.began_with.launch)
 
-def _logged_in_process(session: Session, login: Login) -> Runtime | None:
-    """It has the editor's capabilities, so a sub-agent that shares the log-in leaves it."""
-    runtime = None if session.record.owner.lineage else login.runtime
-    if runtime:
-        login.runtime = None
+    def _is_on_another_account(self, agent: LiveAgent, brought: Brought) -> bool:
+        """Two shells always differ in something, so only these variables count."""
+        now, then = self._launch_now(agent, brought).env.variables, agent.began_with.launch.env.variables
+        return any(agent.traits.chooses_account(name) for name, _ in now.items() ^ then.items())
+
+    def _launch_now(self, agent: LiveAgent, brought: Brought) -> Launch:
+        """Its own if no other can be made, as when its agent has been taken out of the config."""
+        with suppress(GatewayError):
+            if brought.env:
+                return self._launch(agent.session, brought, brought.env)
+        return agent.began_with.launch
+
+
+def _what_it_is_given(launch: Launch) -> tuple[object, ...]:
+    return launch.agent_id, launch.env.without_noise(), launch.introduction
+
+
+def _logged_in_process(session: Session, login: Login, launch: Launch) -> Runtime | None:
+    """Only if it was launched as this session's would be, and never for a sub-agent. Else the log-in is repeated."""
+    runtime = login.runtime
+    if not runtime or session.record.owner.lineage or _what_it_is_given(runtime.launch) != _what_it_is_given(launch):
+        return None
+    login.runtime = None
     return runtime

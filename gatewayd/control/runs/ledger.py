@@ -16,7 +16,7 @@ from gatewayd.control.transcript.entries import prompt_entries
 from gatewayd.control.transcript.feed import Draft
 from gatewayd.errors import GatewayError
 from gatewayd.names import title_of
-from gatewayd.redaction import without_keys, without_keys_in
+from gatewayd.redaction import without_keys
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import RunEnding, RunRecord, RunState
 from gatewayd.store.store import Store
@@ -111,7 +111,7 @@ class Ledger:
         self._move(run, ending)
         if ending not in ("failed", "interrupted"):
             record.stop_reason = run.response["stopReason"] if ending == "done" else "cancelled"
-        record.error = without_keys_in(run.error.to_wire()) if run.error else None
+        record.error = without_keys(run.error.to_wire()) if run.error else None
         if record.first_seq is not None:
             notice = notices.ending_notice(run, was_sent=was.state == "running")
         else:

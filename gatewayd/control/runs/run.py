@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gatewayd.access.client import Client
+from gatewayd.control.sessions.brought import Brought
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
@@ -25,6 +26,7 @@ class Run:
     # For a `session/prompt`, whose answer tells its viewer how the run ended. Called with its id, waited for or not.
     on_end: Callable[[str], None] | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)  # set by `Scheduler._end`
+    brought: Brought | None = None  # by its sender, if it has had to wait
     response: Json = field(default_factory=dict)
     error: GatewayError | None = None
 

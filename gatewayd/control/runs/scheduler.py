@@ -52,6 +52,7 @@ class Scheduler:
             return run
         if len(session.queue) >= (limit := self._settings.current.limits.queued_messages):
             raise Refused("queue_full", f"{limit} messages are already queued for this session; wait, or cancel some.")
+        run.brought = self._parts.brought.of_sender(session, run.origin) if run.origin else None
         self._ledger.queue(run, idempotency_key)
         self._begin_next_soon(session)
         return run

@@ -14,6 +14,7 @@ from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.agents.waking import Waker
 from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.runs.run import Run
+from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.transcript.entries import text_block
 from gatewayd.control.transcript.excerpts import recap
@@ -34,6 +35,7 @@ class TurnParts:
     inheritance: Inheritance
     options: Options
     accounts: Accounts
+    brought: BroughtBySession
 
 
 class Turn:
@@ -55,6 +57,8 @@ class Turn:
     def begin(self, idempotency_key: str | None) -> None:
         """Store that it has left the queue. If the agent is ready, which it mostly is, send the prompt too."""
         parts, session = self._parts, self.run.session
+        if self.run.brought:
+            parts.brought.restore(session, self.run.brought)
         parts.inheritance.before_turn(session, self.run.record)
         agent = parts.waker.ready_agent(session, for_editor=self._for_editor)
         if agent and not self._needs_recap():

@@ -60,13 +60,30 @@ class BroughtBySession:
                 break
         return self.of(session)
 
+    def adopt_unless_in_use(self, session: Session, client: Client, open_params: Json) -> None:
+        """Opening a thread to look at it changes nothing for an editor that is still there."""
+        brought = self.of(session)
+        others = [viewer.client for viewer in session.viewers if viewer.client is not client]
+        if not any(other.capabilities is not None and other.login is brought.login and brought.env for other in others):
+            self.adopt(session, client, open_params)
+
+    def of_sender(self, session: Session, client: Client) -> Brought | None:
+        """To be kept with a prompt that has to wait, as others may bring theirs before its turn."""
+        brought = self.of(session)
+        return brought if brought.env and brought.env is client.env else None
+
+    def restore(self, session: Session, brought: Brought) -> None:
+        if brought.env and brought is not self.of(session):
+            self._with_env(session, brought, brought.env, from_editor=brought.from_editor)
+            self._keep(session, brought)
+
     def adopt(self, session: Session, client: Client, open_params: Json | None = None) -> None:
         """A passing command does not replace what an editor brought."""
         if client.role != "operator":
             return
         brought, is_editor = self.of(session), client.capabilities is not None
         if client.env is not None and (client.env is not brought.env or is_editor > brought.from_editor):
-            if is_editor or not self._is_an_editors(session, brought):
+            if _has_its_keys(session, client) and (is_editor or not self._is_an_editors(session, brought)):
                 brought = self._with_env(session, brought, client.env, from_editor=is_editor)
             elif brought.env is None:
                 brought = replace(brought, at_hand=client.env)
@@ -78,11 +95,11 @@ class BroughtBySession:
         self.adopt_login(session, client)
 
     def adopt_login(self, session: Session, client: Client) -> None:
-        """One that has chosen no account leaves the session on the account that another chose."""
+        """One that has chosen no account leaves the session on the account that another chose, unless it was first."""
         brought, login = self.of(session), client.login
         if login is brought.login:
             return
-        if login.has_chosen:
+        if login.has_chosen or (session.key in login.served and client.capabilities is not None):
             takes_over = client.agent_id == session.record.owner.agent_id
         else:
             is_editor = client.capabilities is not None and client.agent_id == session.record.owner.agent_id
@@ -92,14 +109,16 @@ class BroughtBySession:
             self._keep(session, replace(brought, login=login))
 
     def inherit(self, child: Session, giver: Session) -> None:
-        """The giver's environment and, for the same agent, its account."""
+        """The giver's environment, and the account of the nearest of its line that has the same agent."""
         given, brought = self._by_key.get(giver.key), self.of(child)
         if given and given.env and given.env is not brought.env:
             brought = self._with_env(child, brought, given.env, from_editor=given.from_editor)
-        if child.record.owner.agent_id == giver.record.owner.agent_id:
-            brought = replace(brought, login=given.login) if given and given.login is not brought.login else brought
-            if child.record.account_settings != giver.record.account_settings:
-                child.record.account_settings = giver.record.account_settings
+        line = (giver, *self._sessions.ancestors(giver))
+        if kin := next((each for each in line if each.record.owner.agent_id == child.record.owner.agent_id), None):
+            if (theirs := self._by_key.get(kin.key)) and theirs.login is not brought.login:
+                brought = replace(brought, login=theirs.login)
+            if child.record.account_settings != kin.record.account_settings:
+                child.record.account_settings = kin.record.account_settings
                 self._sessions.save(child)
         if given:
             self._keep(child, brought)
@@ -110,10 +129,8 @@ class BroughtBySession:
     def forget_what_is_lost(self, session: Session) -> None:
         """At a reset: the session no longer insists on an account or an environment that nobody can bring."""
         session.record.account_settings = self.of(session).login.account_settings
-        if (brought := self.of(session)).env is None:
-            self._prints.forget(session)
-            if brought.at_hand:
-                self._keep(session, self._with_env(session, brought, brought.at_hand, from_editor=False))
+        if self.of(session).env is None:
+            self._prints.loosen(session, self._sessions.ancestors(session))
 
     def _is_an_editors(self, session: Session, brought: Brought) -> bool:
         if brought.env:
@@ -131,3 +148,12 @@ class BroughtBySession:
         # Not below 5,000 however small `sessions.max` is: losing one changes where an agent's keys come from.
         while len(self._by_key) > max(self._settings.current.sessions.max, 5000):
             self._by_key.popitem(last=False)
+
+
+def _has_its_keys(session: Session, client: Client) -> bool:
+    """The keys in a session's command come only from a client that was given the same command."""
+    command = session.record.command
+    if command is None or not command.keys:
+        return True
+    is_same = client.command is not None and (client.command.argv, client.command.keys) == (command.argv, command.keys)
+    return is_same and client.agent_id == session.record.owner.agent_id

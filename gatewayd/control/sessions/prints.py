@@ -21,6 +21,7 @@ class EnvironmentPrint(Model):
     hashes: dict[str, str]
     settings: ProcessSettings
     from_editor: bool
+    is_loose: bool = False  # after a reset: a variable whose value is lost may take another, or go
 
 
 class Prints:
@@ -38,10 +39,14 @@ class Prints:
         stored = self._rows.controls(session.row_id, _CONTROL).get(_CONTROL)
         return msgspec.convert(stored, EnvironmentPrint) if stored else None
 
+    def nearest(self, session: Session, ancestors: list[Session]) -> EnvironmentPrint | None:
+        return next(filter(None, map(self.of, (session, *ancestors))), None)
+
     def take(self, session: Session, env: Environment, *, from_editor: bool) -> None:
         hashes = {name: self.hash(name, value) for name, value in env.without_noise().variables.items()}
         if (taken := EnvironmentPrint(hashes, env.settings, from_editor)) != self.of(session):
             self._rows.set_control(session.row_id, _CONTROL, taken)
 
-    def forget(self, session: Session) -> None:
-        self._rows.set_control(session.row_id, _CONTROL, None)
+    def loosen(self, session: Session, ancestors: list[Session]) -> None:
+        if known := self.nearest(session, ancestors):
+            self._rows.set_control(session.row_id, _CONTROL, msgspec.structs.replace(known, is_loose=True))
