@@ -6,7 +6,7 @@ a change that the agent makes by itself becomes the choice. While they differ, t
 
 from typing import Any
 
-from gatewayd.control.agents.choices import Choice, choices_in
+from gatewayd.control.agents.choices import Choice, choices_in, in_agents_terms
 from gatewayd.control.agents.identity import merge_identity
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.sessions.registry import Sessions
@@ -114,6 +114,7 @@ class Options:
         self._sessions.save(session)
 
     def note_opened(self, agent: LiveAgent, response: Json) -> None:
+        model_before = self._model(agent.session)
         for name in (MODES, MODELS, CONFIG):
             if response.get(name) is not None:
                 self._rows.set_control(agent.session.row_id, name, response[name])
@@ -121,6 +122,8 @@ class Options:
         in_force.mode_id = _text(dig(response, MODES, "currentModeId")) or in_force.mode_id
         in_force.model_id = _text(dig(response, MODELS, "currentModelId"))
         in_force.config |= current_values(response.get(CONFIG))
+        if model_before and agent.session.record.context_from is not None:
+            self._keep_model(agent.session, str(model_before.current))
 
     def note_update(self, agent: LiveAgent, update: Json) -> None:
         session = agent.session
@@ -162,6 +165,14 @@ class Options:
         for name in self._mirrors_of_mode(session):
             if values.get(name) != last_reported.get(name):
                 self.note_mode(agent, values.get(name))
+
+    def _model(self, session: Session) -> Choice | None:
+        return next((choice for choice in self.choices(session) if choice.kind == "model"), None)
+
+    def _keep_model(self, session: Session, had: str) -> None:
+        """Chosen or not. Codex resumes on its default, which a thread that never slept would not have moved to."""
+        if (now := self._model(session)) and now.current != had and had in now.values:
+            self.choose(session, in_agents_terms(RuntimeOptions(model_id=had), [now]))
 
     def _mirrors_of_mode(self, session: Session) -> list[str]:
         """The options that are the mode under another name. Others of that category, a switch say, stand alone."""
