@@ -47,6 +47,7 @@ class Traits:
     files: Callable[[Mapping[str, str], str], list[Path] | None]
     account_variables: tuple[str, ...]  # glob patterns of those that choose whose account it runs on
     timer_call: re.Pattern[bytes] | None = None  # finds a tool call that sets a timer in its memory
+    listed_title: re.Pattern[str] | None = None  # matches a real title, for one that gives it only in its list
 
     def chooses_account(self, variable: str) -> bool:
         return any(fnmatchcase(variable, pattern) for pattern in self.account_variables)

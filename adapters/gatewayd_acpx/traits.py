@@ -13,7 +13,8 @@ from gatewayd.backend import Traits
 
 # How Codex, Gemini and OpenCode say, with -32603, that they have no such session.
 LOST_SESSION = re.compile(
-    r'no rollout found|Invalid session identifier|No previous sessions found|"service": "session"'
+    r"no rollout found|thread not loaded: |Invalid session identifier|No previous sessions found"
+    r'|"service": "session"'
 )
 
 
@@ -113,7 +114,11 @@ _TRAITS = {
     "claude": Traits(_claude_files, _CLAUDE_ACCOUNT, re.compile(rb'"toolName": ?"(ScheduleWakeup|CronCreate)"')),
     "codex": Traits(_codex_files, _CODEX_ACCOUNT),
     "gemini": Traits(_gemini_files, _GEMINI_ACCOUNT),
-    "opencode": Traits(_opencode_files, (*_ANY_ACCOUNT, "XDG_CONFIG_HOME", "XDG_DATA_HOME")),
+    "opencode": Traits(
+        _opencode_files,
+        (*_ANY_ACCOUNT, "XDG_CONFIG_HOME", "XDG_DATA_HOME"),
+        listed_title=re.compile("(?!New session - )"),
+    ),
 }
 _IDS_BY_NAME = {
     "@agentclientprotocol/claude-agent-acp": "claude",

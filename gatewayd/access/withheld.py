@@ -37,3 +37,8 @@ def without_meta(holder: Json, name: str) -> Json:
     if dig(holder, "_meta", name) is None:
         return holder
     return {**holder, "_meta": {other: value for other, value in holder["_meta"].items() if other != name}}
+
+
+def shows_terminals(capabilities: object) -> bool:
+    """Zed and JetBrains have different names for it. An agent then sends a command's output in `_meta`."""
+    return any(dig(capabilities, "_meta", name) for name in ("terminal_output", "terminal_output_delta"))

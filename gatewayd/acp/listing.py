@@ -22,15 +22,14 @@ async def list_sessions(attachments: Attachments, call: Call, params: acp.ListSe
     gateway, client = call.gateway, call.client
     client.agent_id = call.agent_if_any()
     cwd, after = params.cwd and absolute_directory(params.cwd), position_of(params.cursor)
-    if after is None or cwd not in attachments.listed_threads:  # the agent is asked once for all the pages
+    threads = attachments.listed_threads.get(cwd)
+    if after is None or threads is None:  # the agent is asked once for all the pages
         asks_agent = call.requester is None and client.agent_id is not None
         threads = await gateway.threads.unadopted_if_possible(client, cwd, attachments.sessions()) if asks_agent else []
         attachments.listed_threads = {cwd: threads}
     query = Query(agent=client.agent_id, cwds=await gateway.sessions.same_directories(cwd), listed=True, after=after)
     listed = [(position, _session_info(record, cwd)) for position, record in visible_rows(call, query, _PAGE + 1)]
-    listed += [
-        (_position(info), info) for info in attachments.listed_threads[cwd] if not after or _position(info) < after
-    ]
+    listed += [(_position(info), info) for info in threads if not after or _position(info) < after]
     listed.sort(key=lambda each: each[0], reverse=True)
     more = {"nextCursor": format_cursor(listed[_PAGE - 1][0])} if len(listed) > _PAGE else {}
     return {"sessions": [info for _, info in listed[:_PAGE]], **more}

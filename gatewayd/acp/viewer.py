@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from gatewayd.access.client import Client
+from gatewayd.access.withheld import shows_terminals
 from gatewayd.acp.capabilities import supported_entries
 from gatewayd.acp.replay import history
 from gatewayd.acp.terminals import TerminalsAsText
@@ -86,7 +87,7 @@ class AcpViewer(Viewer):
         self.in_order(lambda: self.send(self._wrapped([entry])))
 
     def _without_terminals(self, entries: list[bytes]) -> list[bytes]:
-        if any(dig(self.client.capabilities, "_meta", name) for name in ("terminal_output", "terminal_output_delta")):
+        if shows_terminals(self.client.capabilities):
             return entries
         self._terminals = self._terminals or TerminalsAsText()
         return self._terminals.convert(entries)

@@ -19,7 +19,7 @@ from gatewayd.control.opening import EditorSetup, Opening
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError, NotFound, RemoteError
-from gatewayd.names import clean_name, existing_directory, no_such_session
+from gatewayd.names import clean_name, clean_title, existing_directory, no_such_session
 from gatewayd.shapes import Json, dig, objects
 from gatewayd.store.records import Identity
 from gatewayd.store.threads import ThreadRows
@@ -58,6 +58,7 @@ class Threads:
             with anyio.move_on_after(LISTING_SECONDS):
                 for directory in dict.fromkeys((cwd, cwd and os.path.realpath(cwd))):
                     found |= {info["sessionId"]: info for info in await _all_pages(runtime, directory)}
+                self._take_titles(client, found)
                 return [info for thread_id, info in found.items() if self._is_news(client, thread_id)]
         raise GatewayError("agent_timeout", f"The agent did not list its threads within {LISTING_SECONDS} s.")
 
@@ -98,6 +99,7 @@ class Threads:
         if is_its_agents and thread_ids and not self.supervisor.has_process(session):
             await self._check_room(client, attached)
         await self.endings.delete(session)
+        self.rows.bury(session.record.session_id)  # so that loading it starts no agent
         if is_its_agents:
             await self._delete_from_agent(client, thread_ids, attached)
 
@@ -106,6 +108,18 @@ class Threads:
         if any(info["sessionId"] == thread_id for info in await self.unadopted(client, None, attached)):
             await self._delete_from_agent(client, [thread_id], attached)
             self.rows.bury(thread_id)
+
+    def _take_titles(self, client: Client, listed: dict[str, Json]) -> None:
+        pattern = self.launcher.traits(str(client.agent_id)).listed_title
+        if pattern is None:
+            return
+        for thread_id, info in listed.items():
+            title, session = clean_title(thread_of(info).title or ""), self.sessions.get(self.rows.key_of(thread_id))
+            if not (session and title and pattern.match(title)) or session.record.title_is_users:
+                continue
+            if session.record.acp.identity.acpx_session_id == thread_id and session.record.title != title:
+                session.record.title = title
+                self.sessions.save(session)
 
     def _is_news(self, client: Client, thread_id: str) -> bool:
         """A session that the same agent had under another command is listed only there, so its thread is shown."""

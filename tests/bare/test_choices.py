@@ -45,3 +45,11 @@ async def test_an_image_goes_only_to_an_agent_that_takes_images(daemon):
     await client.wait(await client.send_to(await client.create(agentId="sighted"), "look", attachments=[IMAGE]))
     [prompt] = daemon.agent_received("session/prompt")
     assert prompt["params"]["prompt"] == [{"type": "text", "text": "look"}, IMAGE]
+
+
+async def test_a_thread_wakes_on_the_model_that_it_had_though_the_agents_default_has_moved(daemon):
+    client = await (await daemon.start("if (HOME / 'moved').exists(): CONFIG[0]['currentValue'] = 'large'")).connect()
+    model = "!say(CONFIG[0]['currentValue'])"
+    assert await client.turn(await client.create("old", mode="oneshot"), model) == "small"
+    daemon.release("moved")
+    assert [await client.turn(key, model) for key in ("old", await client.create("new"))] == ["small", "large"]

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import anyio
 
+from gatewayd.access.withheld import shows_terminals
 from gatewayd.backend import Backend, CannotRestore, OpenedSession, RestoreFailed
 from gatewayd.config import Settings
 from gatewayd.control.agents.accounts import Accounts
@@ -16,7 +17,7 @@ from gatewayd.control.agents.options import Options
 from gatewayd.control.sessions.brought import Brought
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.errors import GatewayError
-from gatewayd.shapes import Json, dig, objects
+from gatewayd.shapes import Json, objects
 from gatewayd.store.records import Identity, SessionRecord
 
 TOOLS_SERVER = "gatewayd"
@@ -99,7 +100,7 @@ class Restorer:
         record.acp.identity = merge_identity(record.acp.identity, seen)
         if record.must_resume:  # from now on, losing it is worth a notice
             record.must_resume, record.context_from = False, session.feed.head
-        record.has_terminals |= bool(dig(brought.introduction, "clientCapabilities", "_meta", "terminal_output"))
+        record.has_terminals |= shows_terminals(brought.introduction.get("clientCapabilities"))
         replay, agent.replay = agent.replay, None
         if replay is not None:
             self._sessions.take_history(session, replay)
