@@ -63,7 +63,9 @@ def _opencode(home, url):
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{url}/v1", "apiKey": MADE_UP_KEY},
-        "models": {"mock": {}},
+        "models": {
+            name: {"modalities": {"input": ["text", "image"], "output": ["text"]}} for name in ("mock", "other")
+        },
     }
     config = {
         "model": "mock/mock",

@@ -20,7 +20,8 @@ def anthropic_messages(body):
             else:
                 chat.add_user([part])
     reply = reply_to(chat)
-    usage = {"input_tokens": 10, "output_tokens": 5}
+    # Naming a thread is free, or it would count towards whichever turn it happened to overlap.
+    usage = {"input_tokens": 10, "output_tokens": 5} if chat.tools else {"input_tokens": 0, "output_tokens": 0}
     head = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body["model"]}
     yield {"type": "message_start", "message": {**head, "content": [], "usage": usage}}
     for index, piece in enumerate(pieces_of(reply)):

@@ -76,7 +76,7 @@ class ToolCall:
 def reply_to(chat):
     """A ToolCall, or chunks of text."""
     if not chat.tools or not chat.prompts:  # the agent's housekeeping, such as naming the session
-        return ["Mock title"]
+        return ['{"title": "Mock title"}']
     REQUESTS.append(chat)
     verb, _, rest = chat.prompts[-1].partition(" ")
     match verb, chat.outputs:
@@ -120,7 +120,7 @@ def has_ended(output):
 
 
 def call(chat, ending, arguments):
-    name = next((tool for tool in chat.tools if tool.endswith(ending)), None)
+    name = min((tool for tool in chat.tools if tool.endswith(ending)), key=len, default=None)
     return ToolCall(name, arguments) if name else [f"no tool {ending} among ", " ".join(chat.tools)]
 
 
