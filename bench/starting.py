@@ -13,6 +13,7 @@ from bench.wire import Stdio
 from tests.interop.agents import agent_command, mock_model
 
 REAL_AGENTS = ("claude", "codex", "gemini", "opencode")
+SETTLING_SECONDS = 6
 
 
 def timed(action):
@@ -60,10 +61,24 @@ def commands():
     report.target("sessions list / bare Python", listing / bare, at_most=10)
 
 
-def wait_until_quiet(rpc, seconds=6):
+def wait_until_quiet(rpc):
     """A person opens the next thread some time after the last: the spare has started, and the machine is idle."""
-    time.sleep(seconds)
+    time.sleep(SETTLING_SECONDS)
     assert rpc.call("gateway.status")["spares"] >= 1
+
+
+def further_threads(command, options):
+    """Milliseconds to `session/new` on a connection that has a thread. Zed keeps one agent process for a project."""
+    wire = Stdio(command, **options)
+    try:
+        wire.initialize().new_session(options["cwd"])
+        times = []
+        for _ in range(3):
+            time.sleep(SETTLING_SECONDS)
+            times.append(timed(lambda: wire.new_session(options["cwd"])))
+        return median(times) * 1e3
+    finally:
+        wire.close()
 
 
 def threads():
@@ -79,13 +94,15 @@ def threads():
 
             for _ in range(6):
                 through.append(until_answered([GATEWAYD, "acp", "--", *command], open_thread, **options))
-                for row in rpc.call("sessions.list")["sessions"]:
-                    rpc.call("sessions.delete", key=row["key"])
                 wait_until_quiet(rpc)
                 direct.append(until_answered(command, open_thread, **options))
                 time.sleep(2)
+            again = [further_threads(each, options) for each in (command, [GATEWAYD, "acp", "--", *command])]
         directly, warm = median(direct[1:]), median(through[1:])
         report.figure(name, f"{directly * 1e3:>9,.0f} ms directly, {warm * 1e3:,.0f} ms through gatewayd")
+        report.figure(
+            f"{name}, with its editor connected", "{:>9,.0f} ms directly, {:,.0f} ms through gatewayd".format(*again)
+        )
         report.target(f"{name}: directly / through gatewayd", directly / warm, at_least=2)
 
 

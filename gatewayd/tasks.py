@@ -3,8 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import structlog
@@ -36,13 +35,14 @@ def explain(error: BaseException) -> GatewayError:
     return GatewayError("internal_error", f"gatewayd hit a bug ({type(error).__name__}); its log has the details.")
 
 
-@contextmanager
-def unless_store_fails() -> Iterator[None]:
+class unless_store_fails:  # not a generator, as every turn enters it
     """For a write that what follows can do without. The failure is logged."""
-    try:
-        yield
-    except sqlite3.Error as error:
-        explain(error)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, sqlite3.Error) and bool(explain(error))
 
 
 class Tasks:

@@ -92,15 +92,16 @@ class AgentPeer(Peer):
 
     def _take_batch(self) -> None:
         inbox, ours = self._inbox, self.session_id
-        entries: list[bytes] = []
+        entries: list[bytes | msgspec.Raw] = []
         session_id: object
+        entry: bytes | msgspec.Raw
         while inbox:
             line = inbox[0]
             try:
                 if len(line) > 2 * MAX_DEPTH:
                     check_shape(line)
                 params = _decode_update(line).params
-                session_id, entry = params.session_id, bytes(params.update)
+                session_id, entry = params.session_id, params.update
             except GatewayError:
                 break
             except msgspec.DecodeError:
@@ -113,7 +114,7 @@ class AgentPeer(Peer):
             else:
                 self._skip("update_for_another_session", len(line))
         if entries:
-            self._on_updates(entries)
+            self._on_updates(b"\n".join(entries).split(b"\n"))  # faster than `bytes` on each
 
     def _input_finished(self) -> None:
         self.output_ended.set()  # the runtime fails what is pending, once it knows the exit status

@@ -93,8 +93,9 @@ class SetTitle(InSession, kw_only=True):
 
 
 def for_agent(params: Json, *dropped: str) -> Json:
-    ours = GatewayMeta.__struct_encode_fields__
-    passed = {name: value for name, value in params.items() if name not in (*dropped, "requesterSessionKey")}
+    ours, passed = GatewayMeta.__struct_encode_fields__, params.copy()
+    for name in (*dropped, "requesterSessionKey"):
+        passed.pop(name, None)
     if isinstance(meta := passed.get("_meta"), dict) and not meta.keys().isdisjoint(ours):
         passed["_meta"] = {name: value for name, value in meta.items() if name not in ours}
     return passed

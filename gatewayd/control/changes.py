@@ -44,7 +44,8 @@ class Changes:
         if patch.cwd is not None:
             self.endings.move(session, patch.cwd)
         if patch.runtime_options is None:
-            record.acp.runtime_options, record.follows = RuntimeOptions(), None
+            self.options.forget_choices(session)
+            record.follows = None
         elif patch.runtime_options is not UNSET:
             await self._patch_options(session, patch.runtime_options, check=patch.check)
         if patch.label is not UNSET:

@@ -131,7 +131,7 @@ class RunRecord(Model, kw_only=True, omit_defaults=True):
 
     @property
     def ended(self) -> bool:
-        return self.status not in ("queued", "running")
+        return self.state not in ("queued", "held", "starting", "running")
 
 
 class SubagentRecord(Model, kw_only=True):

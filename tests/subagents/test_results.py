@@ -76,6 +76,7 @@ async def test_after_a_wait_that_ended_early_the_result_still_comes(daemon, clie
 @pytest.mark.parametrize("stop", ["stop", "crash"])
 async def test_a_result_queued_for_a_busy_parent_comes_exactly_once_over_restarts(daemon, client, stop):
     await client.send_to(await client.create("root"), HOLD)
+    await prompted(daemon, 1)
     child = await spawn(client, "root", "hello")
     await client.wait(child.run)
     for _ in range(2):

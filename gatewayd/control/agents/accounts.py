@@ -32,8 +32,8 @@ class Accounts:
     def is_refusing(self, agent: LiveAgent) -> bool:
         return agent in self._refusing
 
-    def is_set_up(self, agent: LiveAgent) -> bool:
-        return self._applied.get(agent.runtime, {}) == self._brought.of(agent.session).login.settings
+    def is_ready(self, agent: LiveAgent, login: Login) -> bool:
+        return agent not in self._refusing and self._applied.get(agent.runtime, {}) == login.settings
 
     def must_be_replaced(self, agent: LiveAgent) -> bool:
         """A log-in made elsewhere, in a terminal say, may be read only at a start. And nothing unsets a setting."""

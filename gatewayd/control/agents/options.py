@@ -18,6 +18,7 @@ from gatewayd.store.records import Identity, RuntimeOptions
 from gatewayd.store.sessions import SessionRows
 
 MODES, MODELS, CONFIG, COMMANDS, USAGE = "modes", "models", "configOptions", "availableCommands", "usage"
+_WANTS_DEFAULTS = "wantsDefaults"
 _MODE_CATEGORIES = ("mode", "collaboration_mode")  # the second is Codex's plan mode
 
 
@@ -109,6 +110,11 @@ class Options:
         entry = update_entry("session_info_update", title=session.record.title)
         session.feed.append("agent", [entry], mixed=True, origin=origin)
 
+    def forget_choices(self, session: Session) -> None:
+        """Its next process is left on the agent's defaults, the model too."""
+        session.record.acp.runtime_options = RuntimeOptions()
+        self._rows.set_control(session.row_id, _WANTS_DEFAULTS, True)
+
     def drop_option(self, session: Session, config_id: str) -> None:
         session.record.acp.runtime_options.config.pop(config_id, None)
         self._sessions.save(session)
@@ -122,7 +128,9 @@ class Options:
         in_force.mode_id = _text(dig(response, MODES, "currentModeId")) or in_force.mode_id
         in_force.model_id = _text(dig(response, MODELS, "currentModelId"))
         in_force.config |= current_values(response.get(CONFIG))
-        if model_before and agent.session.record.context_from is not None:
+        if self.reported(agent.session, _WANTS_DEFAULTS):
+            self._rows.set_control(agent.session.row_id, _WANTS_DEFAULTS, None)
+        elif model_before and agent.session.record.context_from is not None:
             self._keep_model(agent.session, str(model_before.current))
 
     def note_update(self, agent: LiveAgent, update: Json) -> None:

@@ -207,7 +207,7 @@ class Supervisor:
             self._sessions.announce(session)
 
     def _unmark_loose_ends(self, session: Session) -> None:
-        if not self._approvals.waiting_in(session):
+        if session.loose_ends.is_marked and not self._approvals.waiting_in(session):
             with unless_store_fails():
                 session.loose_ends.unmark_if_none()
 

@@ -47,10 +47,8 @@ class Waker:
         agent = self.supervisor.agent_of(session)
         if agent is None or not agent.takes_a_prompt or not is_configured(agent):
             return None
-        is_current = self.accounts.is_set_up(agent) and not (
-            self.accounts.must_be_replaced(agent) or self._is_outdated(agent, for_editor)
-        )
-        return agent if is_current else None
+        is_logged_in = self.accounts.is_ready(agent, self.brought.of(session).login)
+        return agent if is_logged_in and not self._is_outdated(agent, for_editor) else None
 
     def can_be_asked(self, session: Session) -> bool:
         """Whether it has an agent, or is about to."""

@@ -1,6 +1,7 @@
 """The unfinished runs. Each step of one is committed, with its journal entries, before anyone is told of it."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import structlog
@@ -65,12 +66,12 @@ class Ledger:
     def queue(self, run: Run, idempotency_key: str | None) -> None:
         self._give_place(run)
         with self._store.database:
-            self._save(run, idempotency_key)
+            self._save(run.session, run.record, idempotency_key)
         self._enter(run)
 
-    def start(self, run: Run, idempotency_key: str | None, *, and_send: bool) -> None:
-        """A turn whose agent is ready takes both steps in one commit."""
-        self._step_forward(run, ("starting", "running") if and_send else ("starting",), idempotency_key)
+    def start(self, run: Run, idempotency_key: str | None, send: Callable[[], object] | None) -> None:
+        """A turn whose agent is ready takes both steps in one commit. `send` follows it at once, and cannot fail."""
+        self._step_forward(run, ("starting", "running") if send else ("starting",), idempotency_key, send)
 
     def mark_running(self, run: Run) -> None:
         """Just before the prompt's first byte."""
@@ -80,11 +81,17 @@ class Ledger:
         held = [run for run in self.runs_of(session) if run.record.state == "held"]
         with self._store.database:
             for run in held:
-                self._save(Run(session, _after(run.record, "queued")))
+                self._save(session, _after(run.record, "queued"))
         for run in held:
             self._move(run, "queued")
 
-    def _step_forward(self, run: Run, states: tuple[RunState, ...], idempotency_key: str | None) -> None:
+    def _step_forward(
+        self,
+        run: Run,
+        states: tuple[RunState, ...],
+        idempotency_key: str | None,
+        send: Callable[[], object] | None = None,
+    ) -> None:
         session, draft = run.session, Draft(run.session.feed)
         assert run.record.request is not None
         prompt, stored = run.record.request["prompt"], _after(run.record, *states)
@@ -94,30 +101,32 @@ class Ledger:
             draft.add("user", prompt_entries(prompt, run.id), origin=run.viewer)
         with self._store.database:
             draft.write()
-            self._save(Run(session, stored), idempotency_key)
+            self._save(session, stored, idempotency_key)
             self._update_row(session, changed=_note_begun(session, stored, prompt))
+        if send:
+            send()
         if run.id not in self.unfinished:
             self._enter(run)
         run.record.first_seq = stored.first_seq
-        for state in states:
-            self._move(run, state)
+        self._move(run, *states)
         draft.publish()
 
     # Steps that cannot be refused: a run has to end even on a full disk. `store_oldest` commits each.
 
     def end(self, run: Run, ending: RunEnding, *, unmarked: bool = False) -> None:
         """`unmarked` is for a hand-over that is no longer needed."""
-        record, was = run.record, replace(run.record)
+        record = run.record
+        was, had_begun, request = record.state, record.under_way, record.request
         self._move(run, ending)
         if ending not in ("failed", "interrupted"):
             record.stop_reason = run.response["stopReason"] if ending == "done" else "cancelled"
         record.error = without_keys(run.error.to_wire()) if run.error else None
         if record.first_seq is not None:
-            notice = notices.ending_notice(run, was_sent=was.state == "running")
+            notice = notices.ending_notice(run, was_sent=was == "running")
         else:
-            notice = [] if unmarked else notices.not_sent_notice(run, dig(was.request, "prompt"))
+            notice = [] if unmarked else notices.not_sent_notice(run, dig(request, "prompt"))
         self.unstored.append(step := _Unstored(run, True, notice))
-        if was.under_way:
+        if had_begun:
             self._note_outcome(step, run.error if ending != "interrupted" else None, failed=ending == "failed")
         self.outcomes[ending] += not unmarked
         level = log.debug if ending == "done" or unmarked else log.info
@@ -170,34 +179,36 @@ class Ledger:
             record.last_seq = draft.add("end", notices.turn_end(run), mixed=True)
         if step.held:
             draft.add("system", notices.held_notice(session, len(step.held)))
-        news = (
-            self._reports.hand_over_result(run) if step.ends else None,
-            self._reports.hand_over_hold(step.held),
-        )
+        hand_overs = self._hand_overs(step) if record.reports_to_parent or step.held else []
+        with self._store.database:
+            draft.write()
+            for each in (run, *step.held, *hand_overs):
+                self._save(each.session, each.record)
+            self._update_row(session, changed=step.changes_row)
+        for each in hand_overs:
+            self._enter(each)
+        draft.publish()
+        if hand_overs and (held := [each for each in hand_overs if each.record.state == "held"]):
+            with unless_store_fails():
+                held[0].session.feed.append("system", notices.held_notice(held[0].session, len(held)))
+        return hand_overs
+
+    def _hand_overs(self, step: _Unstored) -> list[Run]:
+        news = self._reports.hand_over_result(step.run) if step.ends else None, self._reports.hand_over_hold(step.held)
         hand_overs = [each for each in news if each]
         for index, each in enumerate(hand_overs):
             self._give_place(each, index)
             if each.session.record.failures_in_a_row >= FAILURES_THAT_HOLD and not each.session.has_work:
                 advance(each.record, "held")  # or a parent at its usage limit would use up each result as it came
-        with self._store.database:
-            draft.write()
-            for each in (run, *step.held, *hand_overs):
-                self._save(each)
-            self._update_row(session, changed=step.changes_row)
-        for each in hand_overs:
-            self._enter(each)
-        draft.publish()
-        if held := [each for each in hand_overs if each.record.state == "held"]:
-            with unless_store_fails():
-                held[0].session.feed.append("system", notices.held_notice(held[0].session, len(held)))
         return hand_overs
 
-    def _move(self, run: Run, to: RunState) -> None:
-        advance(run.record, to)
+    def _move(self, run: Run, *states: RunState) -> None:
+        for state in states:
+            advance(run.record, state)
         session = run.session
         if run.record.ended:
             del self.unfinished[run.id]
-            session.runs[:] = [record for record in session.runs if record is not run.record]
+            session.runs.remove(run.record)
         session.runs.sort(key=order)
         self._sessions.announce(session)
 
@@ -210,10 +221,12 @@ class Ledger:
     def _give_place(self, run: Run, behind: int = 0) -> None:
         run.record.place = max((record.place for record in run.session.runs), default=0) + 1 + behind
 
-    def _save(self, run: Run, idempotency_key: str | None = None) -> None:
-        self._store.runs.save(run.session.row_id, run.record)
-        self._store.runs.set_id_for(run.session.row_id, idempotency_key, run.id)
-        self._reports.note(run)
+    def _save(self, session: Session, record: RunRecord, idempotency_key: str | None = None) -> None:
+        self._store.runs.save(session.row_id, record)
+        if idempotency_key is not None:
+            self._store.runs.set_id_for(session.row_id, idempotency_key, record.run_id)
+        if record.reports_to_parent:
+            self._reports.note(session, record)
 
     def _update_row(self, session: Session, *, changed: bool) -> None:
         """Most turns change only the time of its last activity, which is saved later and in bulk."""

@@ -11,7 +11,7 @@ from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import text_block
 from gatewayd.control.transcript.excerpts import answer_at_once, ending_of
 from gatewayd.shapes import dig
-from gatewayd.store.records import SubagentRecord
+from gatewayd.store.records import RunRecord, SubagentRecord
 from gatewayd.store.runs import SubagentRows
 from gatewayd.tasks import now_ms, unless_store_fails
 
@@ -26,16 +26,16 @@ class Reports:
     def entry(self, child: Session) -> SubagentRecord | None:
         return self.registry.get(child.row_id)
 
-    def note(self, run: Run) -> None:
-        record = run.record
-        if not record.reports_to_parent or (record.result_of and record.first_seq is None):
+    def note(self, child: Session, record: RunRecord) -> None:
+        """Of a run that reports to its parent."""
+        if record.result_of and record.first_seq is None:
             return
-        child, known = run.session, self.entry(run.session)
-        if known and known.run_id != run.id and known.ended_at is None and not record.under_way:
+        known = self.entry(child)
+        if known and known.run_id != record.run_id and known.ended_at is None and not record.under_way:
             return  # the registry follows the run that is under way
         entry = SubagentRecord(
             child_session_key=child.key,
-            run_id=run.id,
+            run_id=record.run_id,
             status=record.status,
             created_at=child.record.owner.created_at,
             ended_at=now_ms() if record.ended else None,

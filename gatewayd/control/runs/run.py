@@ -29,10 +29,10 @@ class Run:
     brought: Brought | None = None  # by its sender, if it has had to wait
     response: Json = field(default_factory=dict)
     error: GatewayError | None = None
+    id: str = field(init=False)
 
-    @property
-    def id(self) -> str:
-        return self.record.run_id
+    def __post_init__(self) -> None:
+        self.id = self.record.run_id
 
     @property
     def is_acp_prompt(self) -> bool:

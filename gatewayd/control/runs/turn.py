@@ -3,6 +3,7 @@
 import asyncio
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gatewayd.control.agents.accounts import Accounts
@@ -61,11 +62,8 @@ class Turn:
             parts.brought.restore(session, self.run.brought)
         parts.inheritance.before_turn(session, self.run.record)
         agent = parts.waker.ready_agent(session, for_editor=self._for_editor)
-        if agent and not self._needs_recap():
-            parts.ledger.start(self.run, idempotency_key, and_send=True)
-            self._answer = self._send(agent)
-        else:
-            parts.ledger.start(self.run, idempotency_key, and_send=False)
+        send = partial(self._send_at_once, agent) if agent and not self._needs_recap() else None
+        parts.ledger.start(self.run, idempotency_key, send)
 
     async def play(self) -> RunEnding:
         """The rest. The run gets its `response` or its `error`."""
@@ -129,6 +127,9 @@ class Turn:
             return False
         first: Json = self._request["prompt"][0]
         return not _SLASH_COMMAND.match(str(first.get("text")))
+
+    def _send_at_once(self, agent: LiveAgent) -> None:
+        self._answer = self._send(agent)
 
     def _send(self, agent: LiveAgent) -> asyncio.Future[Any]:
         self.agent = agent

@@ -92,7 +92,8 @@ class BroughtBySession:
         if is_editor and client.introduction is not brought.introduction and (client.local or not brought.introduction):
             brought = replace(brought, introduction=client.introduction)
         self._keep(session, brought)
-        self.adopt_login(session, client)
+        if client.login is not brought.login:
+            self.adopt_login(session, client)
 
     def adopt_login(self, session: Session, client: Client) -> None:
         """One that has chosen no account leaves the session on the account that another chose, unless it was first."""

@@ -19,10 +19,10 @@ class Session:
     viewers: "list[Viewer]" = field(default_factory=list)  # whoever prompted last comes last
     runs: list[RunRecord] = field(default_factory=list)  # unfinished, in order; only the ledger of runs changes it
     deleted: bool = False
+    key: str = field(init=False)
 
-    @property
-    def key(self) -> str:
-        return self.record.owner.session_key
+    def __post_init__(self) -> None:
+        self.key = self.record.owner.session_key
 
     @property
     def active(self) -> RunRecord | None:
@@ -35,8 +35,8 @@ class Session:
 
     @property
     def has_work(self) -> bool:
-        """A held run is none: it waits for a person."""
-        return any(run.state != "held" for run in self.runs)
+        """A held run is none: it waits for a person. Those come last."""
+        return bool(self.runs) and self.runs[0].state != "held"
 
 
 class Caller(NamedTuple):

@@ -57,7 +57,7 @@ class _TextChunk(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omi
     meta: Json | None = msgspec.field(default=None, name="_meta")
 
 
-_decode_head = msgspec.json.Decoder(Head).decode
+_heads = msgspec.json.Decoder(Head)
 _decode_chunk = msgspec.json.Decoder(_TextChunk).decode
 
 
@@ -68,7 +68,7 @@ def parse(entry: bytes) -> Json:
 
 def _head_of(entry: bytes) -> Head:
     try:
-        return _decode_head(entry)
+        return _heads.decode(entry)
     except msgspec.DecodeError:
         update = parse(entry)
         call_id, status = (
@@ -79,7 +79,7 @@ def _head_of(entry: bytes) -> Head:
 
 def heads_of(entries: list[bytes]) -> list[Head]:
     try:
-        return list(map(_decode_head, entries))
+        return _heads.decode_lines(b"\n".join(entries))
     except msgspec.DecodeError:
         return list(map(_head_of, entries))
 

@@ -13,12 +13,12 @@ FINISHED = ("completed", "failed")
 class LooseEnds:
     """While any may be open the store has a mark of where they begin, from which `recover` reads after a crash."""
 
-    __slots__ = ("_feed", "_marked", "_opened_at")
+    __slots__ = ("_feed", "_opened_at", "is_marked")
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._opened_at: dict[str, int] = {}  # toolCallId -> seq
-        self._marked = False
+        self.is_marked = False
 
     def note(self, heads: list[Head]) -> None:
         """Before their entries are appended."""
@@ -32,9 +32,9 @@ class LooseEnds:
         self._feed.append("system", [entry])
 
     def mark(self) -> None:
-        if not self._marked:
+        if not self.is_marked:
             self._feed.journal.mark_loose_ends(self._feed.row_id, self._feed.head + 1)
-            self._marked = True
+            self.is_marked = True
 
     def calls_after(self, seq: int) -> list[str]:
         return [call_id for call_id, opened_at in self._opened_at.items() if opened_at > seq]
@@ -48,14 +48,14 @@ class LooseEnds:
                 del self._opened_at[call_id]
 
     def unmark_if_none(self) -> None:
-        """The caller knows that no approval is open."""
-        if self._marked and not self._opened_at:
+        """The caller knows that it is marked, and that no approval is open."""
+        if not self._opened_at:
             self._feed.journal.unmark_loose_ends(self._feed.row_id)
-            self._marked = False
+            self.is_marked = False
 
     def recover(self, from_seq: int) -> None:
         """The agent went with the last daemon: close all that it left open."""
-        feed, self._marked = self._feed, True
+        feed, self.is_marked = self._feed, True
         asked: dict[str, Json] = {}
         for batch in chain.from_iterable(feed.journal.forward(feed.row_id, from_seq - 1, feed.head)):
             self._note(heads_of(batch.entries), batch.first_seq)
