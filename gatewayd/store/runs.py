@@ -11,9 +11,8 @@ class RunRows:
         self._db = database
 
     def save(self, session: int, run: RunRecord) -> None:
-        self._db.execute(
-            "REPLACE INTO recent_runs VALUES (?, ?, ?, ?)", (run.run_id, session, run.ended, encode_record(run))
-        )
+        query = "INSERT INTO recent_runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET ended = ?3, record = ?4"
+        self._db.execute(query, (run.run_id, session, run.ended, encode_record(run)))
 
     def get(self, run_id: str) -> RunRecord | None:
         query = "SELECT record FROM recent_runs WHERE id = ?1 UNION ALL SELECT record FROM ended_runs WHERE id = ?1"
