@@ -97,11 +97,13 @@ def threads():
                 wait_until_quiet(rpc)
                 direct.append(until_answered(command, open_thread, **options))
                 time.sleep(2)
-            again = [further_threads(each, options) for each in (command, [GATEWAYD, "acp", "--", *command])]
+            on_its_process = further_threads(command, options)
+            on_the_bridge = further_threads([GATEWAYD, "acp", "--", *command], options)
         directly, warm = median(direct[1:]), median(through[1:])
         report.figure(name, f"{directly * 1e3:>9,.0f} ms directly, {warm * 1e3:,.0f} ms through gatewayd")
         report.figure(
-            f"{name}, with its editor connected", "{:>9,.0f} ms directly, {:,.0f} ms through gatewayd".format(*again)
+            f"{name}, with its editor connected",
+            f"{on_its_process:>9,.0f} ms directly, {on_the_bridge:,.0f} ms through gatewayd",
         )
         report.target(f"{name}: directly / through gatewayd", directly / warm, at_least=2)
 

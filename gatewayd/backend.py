@@ -113,6 +113,9 @@ class Runtime(Protocol):
     async def request_as_given(self, method: str, params: Json) -> Any:
         """For a request about another of the agent's sessions."""
 
+    async def threads(self, cwd: str | None) -> list[Json]:
+        """Every page of its `session/list`, less the entries that have no usable id or directory."""
+
     def means_session_is_lost(self, error: RemoteError, session_id: str) -> bool: ...
     def notify(self, method: str, params: Any) -> None: ...
     def abandon(self, error: GatewayError) -> None:

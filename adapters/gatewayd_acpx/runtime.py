@@ -11,14 +11,19 @@ from gatewayd.backend import CannotRestore, Launch, OpenedSession, RestoreFailed
 from gatewayd.errors import AUTH_REQUIRED, MAX_MESSAGE_BYTES, GatewayError, MethodNotFound, NotFound, RemoteError
 from gatewayd.redaction import keys_of, named_values, without_keys, without_known_keys
 from gatewayd.rpc.peer import Request
-from gatewayd.shapes import Json, dig
+from gatewayd.shapes import Json, dig, objects
 from gatewayd_acpx.agent_peer import AgentPeer
-from gatewayd_acpx.traits import LOST_SESSION
+from gatewayd_acpx.traits import ANY_SESSION_FAILURE, LOST_SESSION
 from gatewayd_acpx.wrapped import WrappedProcess
 
 _LAST_OUTPUT_SECONDS = 0.5  # a child may hold the dead agent's stdout open for ever
+_MAX_PAGES = 200
 _MAY_HOLD_KEYS = ("authenticate", "providers/set", "session/new", "session/load", "session/resume")
 _NATIVE_ID_NAMES = ("agentSessionId", "sessionId", "threadId")
+
+
+def _is_id(value: object) -> bool:
+    return isinstance(value, str) and value.isprintable() and bool(value)
 
 
 class _AgentRequests:
@@ -113,12 +118,36 @@ class AcpxRuntime:
                         raise
                     if failure is CannotRestore:
                         problem = f"it answered {method} with: {error.words[:500]}"
-                    if error.code != MethodNotFound.code and not self.means_session_is_lost(error, session_id):
+                    if error.code != MethodNotFound.code and await self._may_still_have(
+                        session_id, error, params.get("cwd")
+                    ):
                         failure = RestoreFailed
         finally:
             self.replaying = False
         reason = "cannot_restore" if failure is CannotRestore else "restore_failed"
         raise failure(reason, without_keys(f"The agent could not restore its session {session_id}: {problem}"))
+
+    async def threads(self, cwd: str | None) -> list[Json]:
+        listed: list[Json] = []
+        params: Json = {"cwd": cwd} if cwd else {}
+        for _ in range(_MAX_PAGES):
+            page = await self.request("session/list", params)
+            listed += objects(dig(page, "sessions"))
+            if not (cursor := dig(page, "nextCursor")) or cursor == params.get("cursor"):
+                break
+            params = {**params, "cursor": cursor}
+        return [info for info in listed if isinstance(info.get("cwd"), str) and _is_id(info.get("sessionId"))]
+
+    async def _may_still_have(self, session_id: str, error: RemoteError, cwd: str | None) -> bool:
+        """OpenCode has the same words for a session that is gone and for a passing failure, so its list decides."""
+        if not self.means_session_is_lost(error, session_id):
+            return True
+        if ANY_SESSION_FAILURE not in error.words:
+            return False
+        try:
+            return any(info["sessionId"] == session_id for info in await self.threads(cwd))
+        except RemoteError as refusal:
+            return refusal.code != MethodNotFound.code
 
     def means_session_is_lost(self, error: RemoteError, session_id: str) -> bool:
         return error.code == NotFound.code or error.says_unknown(session_id) or bool(LOST_SESSION.search(error.words))

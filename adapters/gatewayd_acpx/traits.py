@@ -11,10 +11,10 @@ from pathlib import Path
 
 from gatewayd.backend import Traits
 
+ANY_SESSION_FAILURE = '"service": "session"'  # OpenCode's
 # How Codex, Gemini and OpenCode say, with -32603, that they have no such session.
 LOST_SESSION = re.compile(
-    r"no rollout found|thread not loaded: |Invalid session identifier|No previous sessions found"
-    r'|"service": "session"'
+    f"no rollout found|thread not loaded: |Invalid session identifier|No previous sessions found|{ANY_SESSION_FAILURE}"
 )
 
 

@@ -8,7 +8,7 @@ import anyio
 import structlog
 
 from gatewayd.access.client import Client
-from gatewayd.backend import CannotRestore, Runtime
+from gatewayd.backend import CannotRestore
 from gatewayd.codec import Model
 from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.logins import Logins
@@ -20,12 +20,11 @@ from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError, NotFound, RemoteError
 from gatewayd.names import clean_name, clean_title, existing_directory, no_such_session
-from gatewayd.shapes import Json, dig, objects
+from gatewayd.shapes import Json, dig
 from gatewayd.store.records import Identity
 from gatewayd.store.threads import ThreadRows
 
 LISTING_SECONDS = 30
-_MAX_PAGES = 200
 
 log = structlog.get_logger()
 
@@ -57,7 +56,7 @@ class Threads:
         async with self.logins.process_for(client, attached, reads_only=True) as runtime:
             with anyio.move_on_after(LISTING_SECONDS):
                 for directory in dict.fromkeys((cwd, cwd and os.path.realpath(cwd))):
-                    found |= {info["sessionId"]: info for info in await _all_pages(runtime, directory)}
+                    found |= {info["sessionId"]: info for info in await runtime.threads(directory)}
                 self._take_titles(client, found)
                 return [info for thread_id, info in found.items() if self._is_news(client, thread_id)]
         raise GatewayError("agent_timeout", f"The agent did not list its threads within {LISTING_SECONDS} s.")
@@ -205,19 +204,3 @@ def thread_of(info: Json) -> Thread:
         title=title if isinstance(title, str) else None,
         updated_at=max(0, updated_at),
     )
-
-
-async def _all_pages(runtime: Runtime, cwd: str | None) -> list[Json]:
-    listed: list[Json] = []
-    params: Json = {"cwd": cwd} if cwd else {}
-    for _ in range(_MAX_PAGES):
-        page = await runtime.request("session/list", params)
-        listed += objects(dig(page, "sessions"))
-        if not (cursor := dig(page, "nextCursor")) or cursor == params.get("cursor"):
-            break
-        params = {**params, "cursor": cursor}
-    return [info for info in listed if isinstance(info.get("cwd"), str) and _is_id(info.get("sessionId"))]
-
-
-def _is_id(value: object) -> bool:
-    return isinstance(value, str) and value.isprintable() and bool(value)

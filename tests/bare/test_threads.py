@@ -227,3 +227,17 @@ async def test_with_no_room_a_list_ends_nobodys_server_and_a_delete_can_be_tried
     await client.call("sessions.close", key="serving")
     await editor.call("session/delete", sessionId=session)
     assert not thread.exists()
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+async def test_opencodes_one_error_means_lost_only_if_the_thread_is_not_in_its_list(daemon, is_listed):
+    await daemon.start(f"""{LISTS_THREADS}
+def refuse(params):
+    raise Fail(-32603, 'Internal error: OpenCode service failure', {{'service': 'session'}})
+HANDLERS['session/resume'] = HANDLERS['session/load'] = refuse
+""")
+    client = await daemon.connect()
+    await client.turn(await client.create("main", mode="oneshot"), "first")
+    if not is_listed:
+        (daemon.agent_home / (await client.status("main"))["identity"]["acpxSessionId"]).unlink()
+    assert (await client.wait(await client.send_to("main", "second")))["status"] == ("failed" if is_listed else "done")
