@@ -44,7 +44,7 @@ def normalised(record, threads, root, url):
         for name, session_id in threads.items():
             sent = sent.replace(session_id, f"<{name} thread>")
         messages = list(_conversation(json.loads(sent), reports))
-        step["editor"] = joined([message for message in messages if not _is_asking(message)])
+        step["editor"] = joined(_with_whole_calls([message for message in messages if not _is_asking(message)]))
         step["asked"] = json.loads(_ID.sub("<id>", json.dumps(list(filter(_is_asking, messages)))))
         step["model"] = json.loads(_ID.sub("<id>", json.dumps(step["model"])))
     return {**steps, "reports": reports}
@@ -85,6 +85,21 @@ def _is_asking(message):
     """These race with the updates of a turn, so they are listed apart. A request names the call that it followed."""
     is_steering = message.get("answers") == "_session/steering"
     return is_steering or "follows" in message or message.get("method") == "$/cancel_request"
+
+
+def _with_whole_calls(messages):
+    """Claude puts a call's input in the call, or in an update straight after it, as its own streams happen to race."""
+    whole = []
+    for message in messages:
+        update, call = (dig(each, "params", "update") or {} for each in (message, whole and whole[-1]))
+        adds_input = (
+            update.get("sessionUpdate") == "tool_call_update" and "rawInput" in update and "status" not in update
+        )
+        if adds_input and (call.get("sessionUpdate"), call.get("toolCallId")) == ("tool_call", update["toolCallId"]):
+            call.update(update, sessionUpdate="tool_call")
+        else:
+            whole.append(message)
+    return whole
 
 
 def joined(messages):
