@@ -88,7 +88,8 @@ async def test_an_old_child_runs_in_the_mode_that_its_parent_has_now(
     outcome = await editor.wait(run, timeoutSeconds=PATIENCE)
     assert not (daemon.cwd / "forbidden").exists()
     assert outcome["status"] == "done"
-    assert (await editor.status(child))["runtimeOptions"] == {"modeId": tight}
+    planning = {"config": {"collaboration_mode": "default"}} if agent == "codex" else {}
+    assert (await editor.status(child))["runtimeOptions"] == {"modeId": tight, **planning}
 
 
 async def test_the_child_of_a_codex_that_is_planning_plans_too(daemon, real_agents):
