@@ -57,13 +57,28 @@ def _read(path: Path, request: _Params) -> Json:
 def _write(path: Path, request: _Params, umask: int | None) -> Json:
     if request.content is None:
         raise InvalidParams("invalid_params", "A write needs `content`.")
-    data = _as_an_editor_would_save(request.content.encode(), path)  # before the file is emptied, as this can fail
+    data = _as_an_editor_would_save(request.content.encode(), path)
     if umask is None:
         path.parent.mkdir(parents=True, exist_ok=True)
     else:
         _create(path, umask)
-    path.write_bytes(data)
+    _overwrite(path, data)
     return {}
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    """In place, to keep its links and owner. What needs new space goes first, so a full disk spoils nothing."""
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab") as file:
+            file.write(data[size:])
+    except OSError:
+        if path.exists():
+            os.truncate(path, size)
+        raise
+    with path.open("r+b") as file:
+        file.write(data[:size])
+        file.truncate(len(data))
 
 
 def _create(path: Path, umask: int) -> None:
