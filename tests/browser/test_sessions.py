@@ -138,9 +138,16 @@ async def test_a_long_list_is_searched_and_walked_by_keyboard(client, open_conso
     await page.keyboard.press("p")
     await expect(page.get_by_label("Prompt")).to_be_focused()
 
-    await page.get_by_label("Search sessions").fill("")
-    await page.keyboard.press("ArrowDown")
-    await page.keyboard.press("End")
+    # All before the next frame, in which the list would be drawn at its full length.
+    await page.get_by_label("Search sessions").evaluate(
+        """search => {
+            search.value = "";
+            search.dispatchEvent(new Event("input"));
+            for (const key of ["ArrowDown", "End"]) {
+                (key === "End" ? document.activeElement : search).dispatchEvent(new KeyboardEvent("keydown", { key }));
+            }
+        }"""
+    )
     await expect(page.locator(".row.cursor")).to_be_in_viewport()
     assert await page.get_by_role("tree").evaluate("tree => tree.scrollTop") > 10_000
 

@@ -68,9 +68,13 @@ export class SessionList {
     this.#redraw();
   }
 
+  #fitCanvas() {
+    this.canvas.style.height = `${this.#current.length * ROW_PIXELS}px`;
+  }
+
   #draw() {
     const lines = this.#current;
-    this.canvas.style.height = `${lines.length * ROW_PIXELS}px`;
+    this.#fitCanvas();
     const first = Math.max(0, Math.floor(this.tree.scrollTop / ROW_PIXELS) - SPARE_ROWS);
     const shown = lines.slice(first, first + Math.ceil(this.tree.clientHeight / ROW_PIXELS) + 2 * SPARE_ROWS);
     const cursor = this.#cursor - first;
@@ -144,6 +148,7 @@ export class SessionList {
     const index = Math.max(0, Math.min(this.#current.length - 1, wanted));
     const top = index * ROW_PIXELS;
     this.#cursorKey = this.#current[index].row.key;
+    this.#fitCanvas(); // the list may have grown since it was drawn, and nothing scrolls past its end
     this.tree.scrollTop = Math.min(top, Math.max(this.tree.scrollTop, top + ROW_PIXELS - this.tree.clientHeight));
     this.#redraw();
   }
