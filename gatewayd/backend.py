@@ -137,6 +137,7 @@ class BackendHost:
     gateway_instance_id: str
     settings: Settings
     leases: LeaseStore
+    state_lock: int  # the descriptor on which this daemon holds the state directory's lock
 
 
 class Backend(Protocol):

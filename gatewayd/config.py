@@ -109,6 +109,7 @@ class RuntimeConfig(Section, frozen=True):
     max_runtimes: Positive = field(default_factory=lambda: max(4, _memory_gib()))
     cancel_grace: Duration = Duration(5)
     kill_grace: Duration = Duration(2)
+    adopt_grace: Duration = Duration(30)
     start_timeout: Duration = Duration(120)
 
 

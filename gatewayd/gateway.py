@@ -30,6 +30,7 @@ from gatewayd.control.endings import Endings
 from gatewayd.control.opening import Opening
 from gatewayd.control.overview import Overview
 from gatewayd.control.runs.ledger import Ledger
+from gatewayd.control.runs.recovery import recover
 from gatewayd.control.runs.reports import Reports
 from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.runs.sending import Sending
@@ -64,6 +65,7 @@ class Gateway:
         started_by_client: bool = False,
     ) -> None:
         self.paths, self.settings, self.backend, self.clock = paths, settings, backend, clock
+        self._journal = store.journal
         self.instance_id = store.gateway_instance_id
         self.started_at = now_ms()
         self.started_by_client = started_by_client
@@ -120,6 +122,21 @@ class Gateway:
         self.threads = Threads(store.threads, sessions, launcher, logins, supervisor, self.opening, self.endings)
         self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
         self.transfers = Transfers(store, sessions, catalogue, scheduler, tasks)
+
+    async def start(self, handed_over: bytes | None) -> None:
+        """Take up where the last daemon left off. `handed_over` is what its `hand_over` returned."""
+        await self.backend.reap_startup_orphans()  # before any session can wake beside its old process
+        if self.started_by_client:
+            self.brought.expect_editors()
+        recover(self._journal, self.sessions, self.ledger, self.scheduler)
+
+    async def hand_over(self) -> bytes:
+        """Serve on until a good moment for the next daemon. The caller must then exec it with no await in between.
+
+        The result holds keys. If this raises, or the exec fails, this daemon can go on serving.
+        """
+        self.sessions.flush()
+        return b""
 
     def request_stop(self, *, drain: bool) -> None:
         async def stop_when_drained() -> None:

@@ -15,8 +15,8 @@ from gatewayd.paths import Paths, open_private
 _WANTED_DESCRIPTORS = 8192
 
 
-def take_lock(paths: Paths) -> None:
-    """Held until the process ends, however it ends."""
+def take_lock(paths: Paths) -> int:
+    """Its descriptor. It is held until the process ends, however it ends."""
     try:
         paths.create_state_dir()
         lock = open_private(paths.daemon_lock, os.O_RDWR)
@@ -32,6 +32,7 @@ def take_lock(paths: Paths) -> None:
     os.ftruncate(lock, 0)
     with contextlib.suppress(OSError):  # only for the message above, and the disk may be full
         os.write(lock, f"{os.getpid()}\n".encode())
+    return lock
 
 
 def allow_more_descriptors() -> None:

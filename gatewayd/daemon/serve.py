@@ -17,7 +17,6 @@ from gatewayd import __version__
 from gatewayd.backend import Backend, BackendHost, load_backend
 from gatewayd.config import Config, Settings, bad_config, load_config
 from gatewayd.control.agents.catalogue import Catalogue
-from gatewayd.control.runs.recovery import recover
 from gatewayd.daemon.connections import Connections
 from gatewayd.daemon.housekeeping import Housekeeping
 from gatewayd.daemon.logs import configure_logs
@@ -46,7 +45,7 @@ def serve(options: ServeOptions, announce: Callable[[Gateway], None]) -> None:
     paths = options.paths
     config = load_config(paths)
     leave_terminal = fork_into_background() if options.background else lambda: None
-    take_lock(paths)
+    state_lock = take_lock(paths)
     allow_more_descriptors()
     configure_logs(paths.log if options.background else None, options.log_level)
 
@@ -55,16 +54,16 @@ def serve(options: ServeOptions, announce: Callable[[Gateway], None]) -> None:
         leave_terminal()
 
     try:
-        uvloop.run(_run(options, Settings(config), ready))
+        uvloop.run(_run(options, Settings(config), state_lock, ready))
     except sqlite3.DatabaseError as error:
         raise unreadable(paths.database, str(error)) from None
 
 
-async def _run(options: ServeOptions, settings: Settings, ready: Callable[[Gateway], None]) -> None:
+async def _run(options: ServeOptions, settings: Settings, state_lock: int, ready: Callable[[Gateway], None]) -> None:
     paths = options.paths
     store = Store(paths.database)
     with contextlib.closing(store.database):
-        host = BackendHost(paths.state_dir, store.gateway_instance_id, settings, store.leases)
+        host = BackendHost(paths.state_dir, store.gateway_instance_id, settings, store.leases, state_lock)
         backend = load_backend()(host)
         _check_agents(paths, settings.current, backend)
         gateway = Gateway(paths, settings, store, backend, started_by_client=options.background)
@@ -100,10 +99,7 @@ class _Daemon:
         loop.add_signal_handler(signal.SIGHUP, self._reload)
         try:
             self._servers.append(await self._web.listen(listen))
-            await gateway.backend.reap_startup_orphans()  # before any session can wake beside its old process
-            if gateway.started_by_client:
-                gateway.brought.expect_editors()
-            recover(self._store.journal, gateway.sessions, gateway.ledger, gateway.scheduler)
+            await gateway.start(None)  # before the socket listens, or a surviving agent would connect as an operator
             gc.freeze()  # what start-up made lives for good, and scanning it would only stall turns
             self._web.ready = True
             self._servers.append(await listen_unix(gateway.paths, self._connections.accept_local))

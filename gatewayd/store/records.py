@@ -119,6 +119,7 @@ class RunRecord(Model, kw_only=True, omit_defaults=True):
     first_seq: int | None = None
     last_seq: int | None = None
     stop_reason: str | None = None
+    response: Json = field(default_factory=dict)  # the rest of the agent's answer to the prompt, such as its usage
     error: Json | None = None
 
     @property

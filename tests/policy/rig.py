@@ -1,8 +1,11 @@
 """The daemon's parts in the test's own process, on a clock that the test moves. Sockets and agents are real."""
 
+import os
+
 from gatewayd.backend import BackendHost
 from gatewayd.config import Settings, load_config
 from gatewayd.daemon.connections import Connections
+from gatewayd.daemon.process import take_lock
 from gatewayd.gateway import Gateway
 from gatewayd.paths import Paths
 from gatewayd.rpc.unix import listen_unix
@@ -36,7 +39,10 @@ class ClockedGateway(Daemon):
         paths = Paths(str(self.state_dir), str(self.config))
         paths.create_state_dir()
         store, current = Store(paths.database), Settings(load_config(paths))
-        backend = AcpxBackend(BackendHost(paths.state_dir, store.gateway_instance_id, current, store.leases))
+        self._lock = take_lock(paths)
+        backend = AcpxBackend(
+            BackendHost(paths.state_dir, store.gateway_instance_id, current, store.leases, self._lock)
+        )
         self.clock, self.store = Clock(), store
         self.gateway = Gateway(paths, current, store, backend, self.clock)
         self._connections = Connections(self.gateway)
@@ -59,6 +65,7 @@ class ClockedGateway(Daemon):
             await gateway.close()
             self._connections.close_all()
             self.store.database.close()
+            os.close(self._lock)
 
 
 async def used(client, key, prompt="hello", **params):

@@ -120,6 +120,7 @@ class Ledger:
         self._move(run, ending)
         if ending not in ("failed", "interrupted"):
             record.stop_reason = run.response["stopReason"] if ending == "done" else "cancelled"
+        record.response = {name: value for name, value in run.response.items() if name != "stopReason"}
         record.error = without_keys(run.error.to_wire()) if run.error else None
         if record.first_seq is not None:
             notice = notices.ending_notice(run, was_sent=was == "running")
@@ -223,8 +224,7 @@ class Ledger:
 
     def _save(self, session: Session, record: RunRecord, idempotency_key: str | None = None) -> None:
         self._store.runs.save(session.row_id, record)
-        if idempotency_key is not None:
-            self._store.runs.set_id_for(session.row_id, idempotency_key, record.run_id)
+        self._store.runs.set_id_for(session.row_id, idempotency_key, record.run_id)
         if record.reports_to_parent:
             self._reports.note(session, record)
 
