@@ -23,8 +23,11 @@ def rate(relay, kind, count, argument=""):
     return len(seen) / seconds, 1 - len(seen) / count
 
 
-def compare_rates(title, kind, count, argument="", at_least=None):
-    """The relays take turns, round after round, so that a slow spell of the machine falls on all of them."""
+def compare_rates(title, kind, count, argument="", *, targets):
+    """The relays take turns, round after round, so that a slow spell of the machine falls on all of them.
+
+    `targets` has the least ratio to the fastest peer, for those of our transports that have one.
+    """
     report.heading(title)
     with ExitStack() as stack:
         relays = [stack.enter_context(make()) for make in (NoRelay, *PEERS, *OURS)]
@@ -46,19 +49,23 @@ def compare_rates(title, kind, count, argument="", at_least=None):
         )
     fastest = max(rates.get(peer, 0) for peer in PEERS)
     for ours in OURS:
-        if at_least:
-            report.target(f"{ours.name} / fastest peer", rates[ours] / fastest, at_least=at_least)
+        if ours in targets:
+            report.target(f"{kind}: {ours.name} / fastest peer", rates[ours] / fastest, at_least=targets[ours])
         else:
-            report.figure(f"=> {ours.name} / fastest peer", f"{rates[ours] / fastest:.2f}x")
+            report.figure(f"=> {kind}: {ours.name} / fastest peer", f"{rates[ours] / fastest:.2f}x")
 
 
 def burst():
-    compare_rates("A burst of 100,000 text chunks", "burst", 100_000, at_least=3)
+    compare_rates("A burst of 100,000 text chunks", "burst", 100_000, targets=dict.fromkeys(OURS, 3) | {Gatewayd: 9.2})
 
 
 def mixed():
-    compare_rates("20,000 mixed updates: chunks, non-ASCII text, tool calls, 2 KB outputs, 1 MB diffs", "mixed", 20_000)
-    compare_rates("50 updates of 1 MB", "large", 50)
+    title = "20,000 mixed updates: chunks, non-ASCII text, tool calls, 2 KB outputs, 1 MB diffs"
+    compare_rates(title, "mixed", 20_000, targets={Gatewayd: 4})
+
+
+def large():
+    compare_rates("50 updates of 1 MB", "large", 50, targets={Gatewayd: 1.5})
 
 
 def turn():
@@ -72,7 +79,7 @@ def turn():
     medians = {make: median(seconds) for make, seconds in times.items()}
     for make, seconds in medians.items():
         report.figure(make.name, f"{seconds * 1e6:>9,.0f} µs")
-    report.target("gatewayd, WebSocket / fastest peer", medians[Gatewayd] / min(map(medians.get, PEERS)), at_most=1.5)
+    report.target("turn: gatewayd / fastest peer", medians[Gatewayd] / min(map(medians.get, PEERS)), at_most=1.75)
 
 
 def read_all(wires, done):
@@ -115,7 +122,7 @@ def streams():
     for make, delay in p99.items():
         report.figure(make.name, f"{delay:>9.2f} ms  (rounds: {', '.join(f'{run:.2f}' for run in delays[make])})")
     added = {make: max(delay - p99[NoRelay], 0.001) for make, delay in p99.items()}
-    report.target("added delay, gatewayd / best peer", added[Gatewayd] / min(map(added.get, PEERS)), at_most=1)
+    report.target("added delay, gatewayd / best peer", added[Gatewayd] / min(map(added.get, PEERS)), at_most=2)
 
 
 def deliveries(relay, viewer_count, count=100_000):

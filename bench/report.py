@@ -8,7 +8,7 @@ def heading(text):
 
 
 def figure(name, text):
-    print(f"  {name:<44} {text}", flush=True)
+    print(f"  {name:<48} {text}", flush=True)
 
 
 def target(name, value, *, at_least=None, at_most=None, unit="x"):

@@ -25,7 +25,7 @@ def memory():
         wire = relay.own(relay.local()).initialize()
         for row in create_sessions(relay, 5000):  # resuming keeps each in memory, attached, with its ACP id
             wire.exchange(wire.request("session/resume", sessionId=row["sessionId"], cwd=str(relay.home)))
-        report.target("idle", idle, at_most=50, unit=" MB")
+        report.target("idle", idle, at_most=45, unit=" MB")
         report.target("more with 5,000 attached sessions", relay.rss_mb() - idle, at_most=20, unit=" MB")
 
 

@@ -118,4 +118,4 @@ def recorded():
         updates = [json.loads(line)["params"]["update"] for line in lines if b'"session/update"' in line]
         (record := scratch.home / "record.json").write_text(json.dumps(updates))
         title = f"20,000 updates from a record of the real Claude agent's turns ({len(updates)} updates, repeated)"
-        compare_rates(title, "recorded", 20_000, record)
+        compare_rates(title, "recorded", 20_000, record, targets={Gatewayd: 3})
