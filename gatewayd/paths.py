@@ -42,17 +42,21 @@ class Paths:
         os.chmod(self.state_dir, 0o700)
 
     def at_socket(self, bind_or_connect: Callable[[str], None]) -> None:
-        """Reach the socket even where its path is too long for a socket address."""
-        if len(os.fsencode(self.socket)) <= _MAX_SOCKET_ADDRESS:
-            bind_or_connect(self.socket)
-            return
-        here = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
-        try:
-            os.chdir(self.state_dir)
-            bind_or_connect(os.path.basename(self.socket))
-        finally:
-            os.fchdir(here)
-            os.close(here)
+        at_address(self.socket, bind_or_connect)
+
+
+def at_address(path: str, bind_or_connect: Callable[[str], None]) -> None:
+    """Reach a socket even where its path is too long for a socket address."""
+    if len(os.fsencode(path)) <= _MAX_SOCKET_ADDRESS:
+        bind_or_connect(path)
+        return
+    here = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+    try:
+        os.chdir(os.path.dirname(path))
+        bind_or_connect(os.path.basename(path))
+    finally:
+        os.fchdir(here)
+        os.close(here)
 
 
 def open_private(path: str, flags: int) -> int:

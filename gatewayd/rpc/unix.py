@@ -15,7 +15,7 @@ from gatewayd.rpc.channel import Channel, LineChannel
 _SOL_LOCAL, _LOCAL_PEERPID = 0, 2  # macOS, <sys/un.h>
 
 
-def _peer_pid(connection: socket.socket) -> int:
+def peer_pid(connection: socket.socket) -> int:
     if sys.platform == "darwin":
         return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID)
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
@@ -29,7 +29,7 @@ class _UnixChannel(LineChannel):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._connected(self, _peer_pid(transport.get_extra_info("socket")))
+        self._connected(self, peer_pid(transport.get_extra_info("socket")))
 
     def eof_received(self) -> bool:
         """Only a client that has merely finished sending can still be given its answers."""
