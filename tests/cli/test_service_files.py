@@ -3,6 +3,7 @@
 import configparser
 import os
 import plistlib
+import shlex
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -44,7 +45,7 @@ def test_systemd_accepts_the_unit_and_reads_awkward_paths_as_they_are(tmp_path):
 
     assert "gatewayd.service" not in verify(unit)
     loaded = [line.strip() for line in verify(unit, SYSTEMD_LOG_LEVEL="debug").splitlines()]
-    for line in ("Type: notify", "KillMode: mixed", "OOMPolicy: continue", "Environment: PATH=/a b/%n/$x:/bin"):
+    for line in ("Type: notify", "KillMode: process", "OOMPolicy: continue", "Environment: PATH=/a b/%n/$x:/bin"):
         assert line in loaded
     # As systemd prints it: quoted for a shell, and before `$$` becomes `$`.
     assert any(line.endswith(r'''"/it's \"a\" 100%h \$\$HOME \\ <é> &\n; dir"''') for line in loaded), loaded
@@ -67,3 +68,22 @@ async def test_the_unit_does_not_retry_beside_a_clients_daemon_nor_for_ever(daem
     unit.read_string(run_setup(daemon.root, "systemd"))
     assert unit.getint("Service", "RestartPreventExitStatus") == status
     assert unit.getint("Unit", "StartLimitIntervalSec") / unit.getint("Unit", "StartLimitBurst") >= 10  # s a start
+
+
+@pytest.mark.parametrize(
+    ("result", "manager", "ran"),
+    [
+        ("success", "77", "--user kill --signal=KILL gatewayd.service\n"),
+        ("timeout", "", "kill --signal=KILL gatewayd.service\n"),
+        *((crash, "77", "") for crash in ("signal", "core-dump", "exit-code", "oom-kill")),
+    ],
+)
+def test_the_unit_kills_what_is_left_after_a_stop_and_not_after_a_crash(tmp_path, result, manager, ran):
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read(REPOSITORY / "config/gatewayd.service")
+    (systemctl := tmp_path / "systemctl").write_text('#!/bin/sh\necho "$@"\n')
+    systemctl.chmod(0o700)
+    line = unit["Service"]["ExecStopPost"].removeprefix("-").replace("$$", "$").replace("%n", "gatewayd.service")
+    env = {"PATH": str(tmp_path), "SERVICE_RESULT": result, "MANAGERPID": manager}
+
+    assert subprocess.check_output(shlex.split(line), env=env, text=True) == ran

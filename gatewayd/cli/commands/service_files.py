@@ -8,6 +8,10 @@ from typing import Protocol
 from gatewayd.client.target import ALREADY_RUNNING_STATUS
 
 _STOP_SECONDS = 30
+# Only a user's manager sets MANAGERPID. This kills itself too, hence the `-` before it.
+_KILL_THE_REST = (
+    "case $$SERVICE_RESULT in success|timeout) exec systemctl $${MANAGERPID:+--user} kill --signal=KILL %n;; esac"
+)
 
 SYSTEMD_ADVICE = (
     "Save this as ~/.config/systemd/user/gatewayd.service, then run:\n"
@@ -54,8 +58,10 @@ Restart=on-failure
 RestartSec=1
 # A daemon that a client started is running. Run `gatewayd stop`, then start this again.
 RestartPreventExitStatus={ALREADY_RUNNING_STATUS}
-# TERM goes to the daemon alone, which stores the interrupted turns and then ends its agents.
-KillMode=mixed
+# Agents outlive a crash, for the next daemon to adopt. At a stop TERM goes to the daemon, which ends them.
+KillMode=process
+# After a stop, also one that timed out, nothing may be left.
+ExecStopPost=-/bin/sh -c '{_KILL_THE_REST}'
 TimeoutStopSec={_STOP_SECONDS}
 # An agent that runs out of memory must not take the other sessions with it.
 OOMPolicy=continue
@@ -72,6 +78,7 @@ def launchd_plist(run: Service) -> str:
         "EnvironmentVariables": {"PATH": run.search_path},
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},  # so that `gatewayd stop` stops it
+        "AbandonProcessGroup": True,  # what outlives a crash is for the next daemon to adopt
         "ExitTimeOut": _STOP_SECONDS,
         "ProcessType": "Interactive",  # or macOS throttles the agents' builds
         "StandardErrorPath": os.path.join(run.home, "Library/Logs/gatewayd.log"),
