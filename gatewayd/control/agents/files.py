@@ -4,6 +4,7 @@ import io
 import os
 import stat
 from codecs import BOM_UTF8
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,7 @@ from gatewayd.access.client import READ_FILE
 from gatewayd.codec import Model, parse_params
 from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, InvalidParams, NotFound, Refused
 from gatewayd.names import is_within
+from gatewayd.own_files import is_own, open_unless_locked, read_unless_locked
 from gatewayd.shapes import Json
 
 _MAX_FILE_BYTES = MAX_MESSAGE_BYTES // 2
@@ -37,6 +39,8 @@ def serve_from_disk(method: str, params: object, directories: tuple[str, ...], u
         message = f"{request.path} is outside the session's directories, and no editor is attached to reach it."
         raise Refused("outside_session", message)
     try:
+        if is_own(path):
+            raise Refused("gateway_file", f"{request.path} is one of gatewayd's own files, and is not for agents.")
         if path.exists() and not path.is_file():  # opening a FIFO would wait for ever
             raise InvalidParams("not_a_file", f"{request.path} is not a regular file.")
         return _read(path, request) if method == READ_FILE else _write(path, request, umask)
@@ -50,7 +54,9 @@ def _read(path: Path, request: _Params) -> Json:
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise Refused("file_too_large", f"{request.path} is larger than {_MAX_FILE_BYTES >> 20} MiB.")
     start = max((request.line or 1) - 1, 0)
-    lines = islice(io.BytesIO(path.read_bytes()), start, None if request.limit is None else start + request.limit)
+    lines = islice(
+        io.BytesIO(read_unless_locked(path)), start, None if request.limit is None else start + request.limit
+    )
     return {"content": b"".join(lines).decode()}
 
 
@@ -68,17 +74,25 @@ def _write(path: Path, request: _Params, umask: int | None) -> Json:
 
 def _overwrite(path: Path, data: bytes) -> None:
     """In place, to keep its links and owner. What needs new space goes first, so a full disk spoils nothing."""
-    size = path.stat().st_size if path.exists() else 0
-    try:
-        with path.open("ab") as file:
-            file.write(data[size:])
-    except OSError:
-        if path.exists():
-            os.truncate(path, size)
-        raise
-    with path.open("r+b") as file:
-        file.write(data[:size])
+    with open(path, "r+b", buffering=0, opener=_open_or_create) as file:
+        size = file.seek(0, os.SEEK_END)
+        try:
+            _write_all(file, data[size:])
+        except OSError:
+            file.truncate(size)
+            raise
+        file.seek(0)
+        _write_all(file, data[:size])
         file.truncate(len(data))
+
+
+def _open_or_create(path: str, flags: int) -> int:
+    return open_unless_locked(path, flags | os.O_CREAT)
+
+
+def _write_all(file: io.FileIO, data: bytes) -> None:
+    while data:
+        data = data[file.write(data) :]
 
 
 def _create(path: Path, umask: int) -> None:
@@ -86,7 +100,8 @@ def _create(path: Path, umask: int) -> None:
     for missing in [each for each in (*reversed(path.parents), path) if not each.exists()]:
         mode = (0o666 if missing == path else 0o777) & ~umask
         if missing == path:
-            missing.touch(mode)
+            with suppress(FileExistsError):  # exclusively, so that it follows no link that has just been made
+                missing.touch(mode, exist_ok=False)
         else:
             missing.mkdir(mode, exist_ok=True)
         missing.chmod(mode | missing.stat().st_mode & stat.S_ISGID)
@@ -94,7 +109,7 @@ def _create(path: Path, umask: int) -> None:
 
 def _as_an_editor_would_save(data: bytes, path: Path) -> bytes:
     """An editor hands out text with LF and no BOM, and puts back what the file had."""
-    old = path.read_bytes() if path.exists() and path.stat().st_size <= _MAX_FILE_BYTES else b""
+    old = read_unless_locked(path) if path.exists() and path.stat().st_size <= _MAX_FILE_BYTES else b""
     if 2 * old.count(b"\r\n") > old.count(b"\n") and b"\r\n" not in data:
         data = data.replace(b"\n", b"\r\n")
     return BOM_UTF8 + data if old.startswith(BOM_UTF8) and not data.startswith(BOM_UTF8) else data

@@ -12,6 +12,7 @@ from gatewayd.codec import decode, encode
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.commands import with_keys
 from gatewayd.environment import Environment
+from gatewayd.own_files import open_unless_locked, read_unless_locked
 from gatewayd.redaction import keys_of, without_known_keys, words_without_keys
 from gatewayd.shapes import Json, dig
 from gatewayd.store.database import Database
@@ -127,7 +128,7 @@ def _program_digest(launch: Launch) -> str:
 def _hides_another(program: str) -> bool:
     names = {os.path.basename(program), os.path.basename(os.path.realpath(program))}
     try:
-        with open(program, "rb") as file:
+        with open(program, "rb", opener=open_unless_locked) as file:
             line = file.readline(256)
     except OSError:
         return True
@@ -150,7 +151,7 @@ def _content(path: Path) -> object:
     """Not its times, as agents write their settings out again unchanged."""
     try:
         if path.is_file() and path.stat().st_size <= _LARGEST_SETTINGS_BYTES:
-            return hashlib.sha256(path.read_bytes()).hexdigest()
+            return hashlib.sha256(read_unless_locked(path)).hexdigest()
     except OSError as error:
         return error.errno
     return _identity(str(path))
