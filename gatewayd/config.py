@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 import tomllib
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, field
 
 from gatewayd.errors import StartupError
+from gatewayd.own_files import read_unless_locked
 from gatewayd.paths import Paths
 
 T = TypeVar("T")
@@ -177,7 +177,7 @@ class Settings:
 
 def load_config(paths: Paths) -> Config:
     try:
-        document = tomllib.loads(Path(paths.config).read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(read_unless_locked(paths.config).decode("utf-8-sig"))
         if isinstance(agents := document.get("agents"), dict):
             # One at a time, because msgspec's errors do not name the key of a mapping.
             document["agents"] = {name: _convert(agents[name], AgentConfig, f"agents.{name}") for name in agents}

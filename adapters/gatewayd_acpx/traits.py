@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gatewayd.backend import Traits
+from gatewayd.own_files import read_unless_locked
 
 ANY_SESSION_FAILURE = '"service": "session"'  # OpenCode's
 # How Codex, Gemini and OpenCode say, with -32603, that they have no such session.
@@ -37,7 +38,8 @@ def _claude_files(env: Mapping[str, str], cwd: str) -> list[Path] | None:
 def _codex_files(env: Mapping[str, str], cwd: str) -> list[Path] | None:
     home = _directory(env, "CODEX_HOME", ".codex")
     try:
-        store = tomllib.loads((home / "config.toml").read_text()).get("cli_auth_credentials_store", "file")
+        settings = tomllib.loads(read_unless_locked(home / "config.toml").decode())
+        store = settings.get("cli_auth_credentials_store", "file")
     except FileNotFoundError:
         store = "file"
     except (OSError, ValueError):
