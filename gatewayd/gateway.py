@@ -44,6 +44,7 @@ from gatewayd.control.subagents.results import Results
 from gatewayd.control.subagents.spawning import Spawning
 from gatewayd.control.threads import Threads
 from gatewayd.paths import Paths
+from gatewayd.restarts import Restarts
 from gatewayd.store.store import Store
 from gatewayd.tasks import Clock, Tasks, now_ms, unless_store_fails
 from gatewayd.transfer.transfers import Transfers
@@ -73,6 +74,7 @@ class Gateway:
         self.listen: str | None = None  # HOST:PORT, once bound
         self.web_url: str | None = None
         self.stop_requested = asyncio.Event()
+        self.restarts = Restarts()
         self.tasks = tasks = Tasks()
         self.tokens = Tokens(store.tokens, paths.token, self.clients)
 

@@ -15,7 +15,7 @@ from tests.support.client import Client, RpcError
 from tests.support.waiting import until
 
 TRANSPORTS = ["socket", "websocket", "stdio"]
-ENDS_THE_CONVERSATION = ("gateway.stop", "gateway.mcp")
+ENDS_THE_CONVERSATION = ("gateway.stop", "gateway.restart", "gateway.mcp")
 FIELDS = {
     "_unknown" if name == "*" else name: msgspec.structs.fields(entry.params)
     for name, entry in {**METHODS, **ACP_METHODS}.items()
