@@ -131,6 +131,11 @@ def find_damage(path: str) -> list[str]:
         return [str(error)]
 
 
+def check_format(path: str) -> None:
+    with closing(sqlite3.connect(path)) as connection:
+        _check_version(connection, path)
+
+
 def unreadable(path: str, cause: str) -> StartupError:
     return StartupError(
         "database_damaged",
