@@ -1,5 +1,6 @@
 """Where gatewayd keeps things. The bridge imports this, so it uses os.path: pathlib is slow to load."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable
@@ -57,6 +58,19 @@ def at_address(path: str, bind_or_connect: Callable[[str], None]) -> None:
     finally:
         os.fchdir(here)
         os.close(here)
+
+
+def file_id(file: str | int) -> tuple[int, int]:
+    facts = os.stat(file)
+    return facts.st_dev, facts.st_ino
+
+
+def is_gone(path: str, identity: tuple[int, int]) -> bool:
+    """Whether the path has stopped leading to that file. An error that may pass proves nothing."""
+    try:
+        return file_id(path) != identity
+    except OSError as error:
+        return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
 
 def open_private(path: str, flags: int) -> int:

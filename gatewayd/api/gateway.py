@@ -100,6 +100,8 @@ class GatewayStatus(Model, kw_only=True):
     config: str
     started_at: int
     stopping: bool
+    restarting: bool
+    restart_error: str | None  # why the last restart did not happen
     role: ClientRole
     connections: int
     sessions: int
@@ -115,7 +117,7 @@ class GatewayStatus(Model, kw_only=True):
 @method("gateway.status", changes=False)
 async def status(call: Call, params: Params) -> GatewayStatus:
     """The daemon at a glance. `role` is the caller's."""
-    gateway = call.gateway
+    gateway, failure = call.gateway, call.gateway.restarts.failure
     return GatewayStatus(
         gateway_instance_id=gateway.instance_id,
         pid=os.getpid(),
@@ -126,6 +128,8 @@ async def status(call: Call, params: Params) -> GatewayStatus:
         config=gateway.paths.config,
         started_at=gateway.started_at,
         stopping=not gateway.scheduler.accepting,
+        restarting=gateway.restarts.wanted.is_set(),
+        restart_error=failure.message if failure and call.client.role == "operator" else None,
         role=call.client.role,
         connections=len(gateway.clients),
         sessions=gateway.sessions.count(),
@@ -147,6 +151,14 @@ class StopParams(Params, kw_only=True):
 async def stop(call: Call, params: StopParams) -> Empty:
     """Stop the daemon. It answers at once, and closes the connection when its agents' processes are gone."""
     call.gateway.request_stop(drain=params.drain)
+    return Empty()
+
+
+@method("gateway.restart", changes=True)
+async def restart(call: Call, params: Params) -> Empty:
+    """Become the installed version, and end no turn. It answers once that version has passed its check, and then
+    every connection closes. `gateway.status` has a new `startedAt` after it, or else a `restartError`."""
+    await call.gateway.restarts.request()
     return Empty()
 
 

@@ -24,6 +24,7 @@ _COMMANDS = {
     "mcp": "stdio:mcp",
     "serve": "serve:serve",
     "status": "operate:status",
+    "restart": "restart:restart",
     "stop": "operate:stop",
     "agents": "operate:agents",
     "leases": "operate:leases",

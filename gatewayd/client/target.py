@@ -7,12 +7,15 @@ import sys
 import time
 
 from gatewayd.client.link import Link, SocketLink, Unreachable
+from gatewayd.client.lock_holder import NOT_LISTENING, suspension, why_not_listening
+from gatewayd.client.process_facts import inside_agent_tree
 from gatewayd.errors import GatewayError
 from gatewayd.paths import Paths, open_private
 
 ALREADY_RUNNING_STATUS = 3
-
-_START_SECONDS = 30
+START_SECONDS = 30
+_DOUBT_SECONDS = 2  # what lasts this long is no passing moment of a daemon that starts, or that binds its socket again
+_RETRY_SECONDS = 0.01
 # All that a daemon takes from the client that happens to start it.
 _DAEMON_ENVIRONMENT = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "LC_ALL", "XDG_CONFIG_HOME")
 
@@ -28,12 +31,7 @@ class Target:
             from gatewayd.client.remote import WebSocketLink
 
             return WebSocketLink(self.url, self._token())
-        try:
-            return SocketLink(self.paths)
-        except Unreachable:
-            if not start:
-                raise
-        return self._start_daemon()
+        return self._connect_locally(start)
 
     def introduction(self) -> dict[str, object]:
         """For `gateway.hello`: agents are found and run as if this process had started them."""
@@ -60,22 +58,42 @@ class Target:
         except (OSError, UnicodeError) as error:
             raise GatewayError("no_token", f"The token file cannot be read: {error}") from None
 
-    def _start_daemon(self) -> Link:
-        """Under a lock, and looking again first: of many clients that start at once, one starts the daemon."""
+    def _connect_locally(self, start: bool) -> Link:
+        paths, reason = self.paths, None
+        began = since = time.monotonic()
+        while True:
+            tried_at = time.monotonic()
+            if not (obstacle := suspension(paths)):
+                try:
+                    return SocketLink(paths)
+                except Unreachable:
+                    if not (obstacle := why_not_listening(paths)) and not start:
+                        raise
+            obstacle = obstacle or self._start_daemon()
+            if obstacle.reason != reason:
+                reason, since = obstacle.reason, tried_at
+            may_come = start and reason in (NOT_LISTENING, "unreachable")
+            if tried_at > began + START_SECONDS or (not may_come and tried_at > since + _DOUBT_SECONDS):
+                raise obstacle
+            time.sleep(_RETRY_SECONDS)
+
+    def _start_daemon(self) -> Unreachable:
+        """Of many clients that start at once, one starts the daemon. Returns what to say if none comes of it."""
+        paths = self.paths
+        if inside_agent_tree(paths):  # its wrapper would end the daemon with the rest of the tree
+            message = f"gatewayd is not running on {paths.state_dir}, and a command inside its agents cannot start it."
+            return Unreachable("unreachable", message)
         try:
-            self.paths.create_state_dir()
-            with open(self.paths.start_lock, "rb", opener=open_private) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                deadline = time.monotonic() + _START_SECONDS
-                while True:
-                    try:
-                        return SocketLink(self.paths)
-                    except Unreachable:
-                        if time.monotonic() > deadline:
-                            raise
+            paths.create_state_dir()
+            with open(paths.start_lock, "rb", opener=open_private) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not why_not_listening(paths):  # looking again, now that nobody else can start one
                     self._run_daemon()
+        except BlockingIOError:
+            return Unreachable("unreachable", f"Another command holds {paths.start_lock}, and has started no daemon.")
         except OSError as error:
             raise GatewayError("start_failed", f"gatewayd could not be started: {error}") from None
+        return Unreachable("unreachable", f"gatewayd was started on {paths.state_dir}, and did not stay up.")
 
     def _run_daemon(self) -> None:
         import contextlib
@@ -98,8 +116,6 @@ class Target:
             start_new_session=True,
             check=False,
         )
-        if started.returncode == ALREADY_RUNNING_STATUS:  # one is still starting, or still stopping
-            time.sleep(0.1)
-        elif started.returncode:
+        if started.returncode not in (0, ALREADY_RUNNING_STATUS):
             why = started.stderr.decode(errors="replace").strip().removeprefix("gatewayd: ")
             raise GatewayError("start_failed", f"The daemon could not start: {why}")

@@ -6,13 +6,16 @@ import os
 import resource
 import socket
 import sys
+import time
 from collections.abc import Callable
 
+from gatewayd.client.lock_holder import HELD_ELSEWHERE, suspension, why_not_listening
 from gatewayd.daemon.shedding import leave_starters_unit, shed_process_state
 from gatewayd.errors import StartupError
 from gatewayd.paths import Paths, open_private
 
 _WANTED_DESCRIPTORS = 8192
+_LOCK_ATTEMPTS, _LOCK_PAUSE_SECONDS = 20, 0.01
 
 
 def take_lock(paths: Paths) -> int:
@@ -23,16 +26,30 @@ def take_lock(paths: Paths) -> int:
     except OSError as error:
         message = f"The state directory {paths.state_dir} cannot be used: {error.strerror}."
         raise StartupError("state_dir_unusable", message) from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        pid = os.read(lock, 32).decode(errors="replace").strip()
-        message = f"Another gatewayd (pid {pid}) is already running on {paths.state_dir}. `gatewayd stop` stops it."
-        raise StartupError("already_running", message) from None
+    if not _lock(lock):
+        raise StartupError("already_running", _who_has_it(paths, os.read(lock, 32).decode(errors="replace").strip()))
     os.ftruncate(lock, 0)
-    with contextlib.suppress(OSError):  # only for the message above, and the disk may be full
+    with contextlib.suppress(OSError):  # only for messages, and the disk may be full
         os.write(lock, f"{os.getpid()}\n".encode())
     return lock
+
+
+def _lock(descriptor: int) -> bool:
+    """A client that asks whether the lock is free holds it for an instant."""
+    for _ in range(_LOCK_ATTEMPTS):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(_LOCK_PAUSE_SECONDS)
+    return False
+
+
+def _who_has_it(paths: Paths, pid: str) -> str:
+    if suspended := suspension(paths):
+        return suspended.message
+    if (holder := why_not_listening(paths)) and holder.reason == HELD_ELSEWHERE:
+        return holder.message
+    return f"Another gatewayd (pid {pid}) is already running on {paths.state_dir}. `gatewayd stop` stops it."
 
 
 def allow_more_descriptors() -> None:

@@ -1,7 +1,6 @@
 """Everything on the TCP port: the WebSocket, the health and metrics endpoints, and the console's files."""
 
 import asyncio
-import errno
 import os
 import socket
 import ssl
@@ -12,11 +11,12 @@ import structlog
 from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
-from gatewayd.config import DEFAULT_ADDRESS, Address, WebConfig
+from gatewayd.config import WebConfig
 from gatewayd.console.files import SECURITY_HEADERS, console_file
+from gatewayd.daemon import tcp
+from gatewayd.daemon.bequest import Port
 from gatewayd.daemon.connections import Connections
 from gatewayd.daemon.housekeeping import Housekeeping
-from gatewayd.errors import StartupError
 from gatewayd.gateway import Gateway
 from gatewayd.rpc.access import FailedLogins, bearer_token, host_is_ours, origin_is_ours
 from gatewayd.rpc.websocket import HANDSHAKE_SECONDS, WebSocketChannel
@@ -34,65 +34,52 @@ def _response(status: HTTPStatus, body: str | bytes, content_type: str = "text/p
     return Response(status.value, status.phrase, headers, data)
 
 
-def _load_certificate(context: ssl.SSLContext, web: WebConfig) -> None:
-    try:
-        key = web.tls_key and os.path.expanduser(web.tls_key)
-        context.load_cert_chain(os.path.expanduser(web.tls_cert or ""), key, password="")
-    except OSError as error:
-        raise StartupError("bad_certificate", f"`web.tls_cert` or `web.tls_key` cannot be used: {error}") from None
-
-
-def _bind(address: Address, chosen: bool) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server((address.host, address.port), family=family, backlog=1024)
-    except OSError as error:
-        if not chosen and error.errno == errno.EADDRINUSE:
-            return _bind(address._replace(port=0), True)
-        message = f"The daemon cannot listen on {address}: {error.strerror}. Choose another address with `listen`."
-        raise StartupError("listen_failed", message) from None
-
-
 class Web:
     def __init__(self, gateway: Gateway, connections: Connections, housekeeping: Housekeeping) -> None:
         self.ready = False
+        self.port: Port | None = None
         self._gateway = gateway
         self._connections = connections
         self._housekeeping = housekeeping
         self._failed_logins = FailedLogins(gateway.clock)
         self._tls: ssl.SSLContext | None = None
         self._own_names: tuple[str, ...] = ()
+        self._server: asyncio.Server | None = None
 
-    async def listen(self, listen: str | None) -> asyncio.Server | None:
+    def bind(self, listen: str | None, inherited: Port | None = None) -> None:
         gateway, web = self._gateway, self._gateway.settings.current.web
-        address = DEFAULT_ADDRESS if listen is None else Address.parse(listen)
+        address = tcp.address_of(listen, web)
+        if inherited and not tcp.still_serves(inherited, listen, address):
+            os.close(inherited.descriptor)
+            inherited = None
         if address is None:
-            return None
-        if not (address.is_loopback or web.tls_cert or web.behind_tls_proxy):
-            message = (
-                f"Listening on {address} would send tokens over the network in the clear. Set `web.tls_cert` and "
-                "`web.tls_key`, or `web.behind_tls_proxy = true` if a proxy provides TLS."
-            )
-            raise StartupError("tls_required", message)
-        if web.tls_cert:
-            self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            _load_certificate(self._tls, web)
-        listener = _bind(address, chosen=listen is not None)
+            return
+        self._tls = tcp.tls_context(web)
+        listener = socket.socket(fileno=inherited.descriptor) if inherited else tcp.bind(address, listen is not None)
         address = address._replace(port=listener.getsockname()[1])
+        self.port = Port(listener.detach(), listen, address.host, address.port)
         self._own_names = (address.host,) if address.is_loopback else (address.host, socket.gethostname())
         reachable = address._replace(host="localhost") if address.host in ("0.0.0.0", "::") else address
         gateway.listen, gateway.web_url = str(address), f"http{'s' if self._tls else ''}://{reachable}"
-        return await asyncio.get_running_loop().create_server(
-            lambda: WebSocketChannel(self._route),
-            sock=listener,
-            ssl=self._tls,
-            ssl_handshake_timeout=HANDSHAKE_SECONDS if self._tls else None,
-        )
+
+    async def accept(self) -> None:
+        if self.port and not self._server:
+            self._server = await asyncio.get_running_loop().create_server(
+                lambda: WebSocketChannel(self._route),
+                sock=socket.socket(fileno=self.port.descriptor),
+                backlog=tcp.BACKLOG,
+                ssl=self._tls,
+                ssl_handshake_timeout=HANDSHAKE_SECONDS if self._tls else None,
+            )
+
+    def close(self) -> None:
+        self.ready = False
+        if self._server:
+            self._server.close()
 
     def reload_certificate(self, web: WebConfig) -> None:
-        if self._tls and web.tls_cert:
-            _load_certificate(ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), web)  # a failure spoils a context
-            _load_certificate(self._tls, web)
+        if self._tls and tcp.tls_context(web):  # tried apart first, as a failure spoils a context
+            tcp.load_certificate(self._tls, web)
 
     def _route(self, channel: WebSocketChannel, request: Request) -> Response:
         web, headers = self._gateway.settings.current.web, request.headers

@@ -9,7 +9,7 @@ import struct
 import sys
 from collections.abc import Callable
 
-from gatewayd.paths import Paths
+from gatewayd.paths import Paths, file_id, is_gone
 from gatewayd.rpc.channel import Channel, LineChannel
 
 _SOL_LOCAL, _LOCAL_PEERPID = 0, 2  # macOS, <sys/un.h>
@@ -40,13 +40,42 @@ class _UnixChannel(LineChannel):
         return super().eof_received()
 
 
-async def listen_unix(paths: Paths, connected: Callable[[Channel, int], None]) -> asyncio.Server:
-    """The caller holds the daemon lock, so a socket file that is already there is a dead daemon's."""
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(paths.socket)
-    listener = socket.socket(socket.AF_UNIX)
-    paths.at_socket(listener.bind)
-    os.chmod(paths.socket, 0o600)
-    loop = asyncio.get_running_loop()
-    # Not create_unix_server, which stats the bound name: that name is relative where the path is too long.
-    return await loop.create_server(lambda: _UnixChannel(connected), sock=listener, backlog=1024)
+class UnixListener:
+    """Its owner holds the daemon lock, so a socket file that is in the way is a dead daemon's."""
+
+    descriptor: int
+    file: tuple[int, int]
+
+    def __init__(self, paths: Paths, connected: Callable[[Channel, int], None]) -> None:
+        self._paths = paths
+        self._connected = connected
+        self._server: asyncio.Server | None = None
+
+    async def bind(self) -> None:
+        path = self._paths.socket
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        with socket.socket(socket.AF_UNIX) as listener:
+            self._paths.at_socket(listener.bind)
+            os.chmod(path, 0o600)
+            file = file_id(path)
+            await self.take_over(listener.detach(), file)
+
+    async def take_over(self, descriptor: int, file: tuple[int, int]) -> None:
+        if self._server:
+            self._server.close()
+        self.descriptor, self.file = descriptor, file
+        # Not create_unix_server, which stats the bound name: that name is relative where the path is too long.
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: _UnixChannel(self._connected), sock=socket.socket(fileno=descriptor), backlog=1024
+        )
+
+    def is_unlinked(self) -> bool:
+        return is_gone(self._paths.socket, self.file)
+
+    def close(self) -> None:
+        if self._server:
+            with contextlib.suppress(OSError):
+                if file_id(self._paths.socket) == self.file:  # in a new directory of that name, it is another daemon's
+                    os.unlink(self._paths.socket)
+            self._server.close()

@@ -8,7 +8,7 @@ from gatewayd.daemon.connections import Connections
 from gatewayd.daemon.process import take_lock
 from gatewayd.gateway import Gateway
 from gatewayd.paths import Paths
-from gatewayd.rpc.unix import listen_unix
+from gatewayd.rpc.unix import UnixListener
 from gatewayd.store.store import Store
 from gatewayd_acpx.backend import AcpxBackend
 from tests.support.daemon import Daemon
@@ -46,7 +46,8 @@ class ClockedGateway(Daemon):
         self.clock, self.store = Clock(), store
         self.gateway = Gateway(paths, current, store, backend, self.clock)
         self._connections = Connections(self.gateway)
-        self._server = await listen_unix(paths, self._connections.accept_local)
+        self._server = UnixListener(paths, self._connections.accept_local)
+        await self._server.bind()
         return await self.connect()
 
     async def pass_time(self, seconds):

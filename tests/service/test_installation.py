@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.rig import REPOSITORY
+from gatewayd import __version__
+from tests.service.rig import REPOSITORY, held_turn
+from tests.support import daemon as daemons
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
@@ -92,3 +94,42 @@ def test_an_ordinary_user_can_prompt_with_no_config(request, outside, source, or
         assert servers["gatewayd (demo)"]["command"] == f"{venv}/bin/gatewayd"
     finally:
         gatewayd("stop")
+
+
+def wheel_of_version(source, outside, version, spoilt=None):
+    """`spoilt` names a module that is not to load."""
+    tree = shutil.copytree(source, outside / version, ignore=shutil.ignore_patterns(".git"))
+    (init := tree / "gatewayd/__init__.py").write_text(init.read_text().replace(__version__, version))
+    if spoilt:
+        (tree / spoilt).write_text("import a_library_that_is_missing\n")
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", tree / "dist", tree)
+    return next((tree / "dist").glob(f"*-{version}-*.whl"))
+
+
+async def test_restart_moves_to_a_newer_wheel_mid_turn_and_not_to_a_broken_one(
+    daemon, outside, source, wheel, monkeypatch
+):
+    broken = wheel_of_version(source, outside, "98.0", "gatewayd/daemon/restarting.py")
+    newer = wheel_of_version(source, outside, "99.0")
+    run(sys.executable, "-m", "venv", venv := outside / "upgraded venv")
+    install = (venv / "bin/python", "-m", "pip", "install", "--quiet")
+    run(*install, wheel)
+    monkeypatch.setattr(daemons, "GATEWAYD", [venv / "bin/gatewayd"])
+    await daemon.start()
+    client = await daemon.connect()
+    run_id = await held_turn(client, await client.create("a"))
+
+    run(*install, broken)
+    status, _, err = await daemon.cli("restart")
+    assert status == 1 and "No module named 'a_library_that_is_missing'" in err
+    assert (await client.call("gateway.status"))["version"] == __version__
+
+    run(*install, newer)
+    assert "`gatewayd restart" in (await daemon.cli("status"))[2]
+    status, _, err = await daemon.cli("restart")
+    assert (status, err) == (0, f"gatewayd has restarted, and is version 99.0 (it was {__version__}).\n")
+
+    client = await daemon.connect()
+    assert (await client.call("gateway.status"))["pid"] == daemon.process.pid
+    daemon.release("go")
+    assert (await client.wait(run_id))["text"].startswith("before ")

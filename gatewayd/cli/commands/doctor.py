@@ -8,8 +8,10 @@ import click
 
 from gatewayd import __version__
 from gatewayd.cli.commands.completion import complete_agent
-from gatewayd.cli.common import connect, gateway_options, json_option
+from gatewayd.cli.commands.reaching import connect_for_status
+from gatewayd.cli.common import gateway_options, json_option
 from gatewayd.cli.display.text import print_json, printable
+from gatewayd.client.lock_holder import HELD_ELSEWHERE
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError
 
@@ -58,11 +60,10 @@ def doctor(target: Target, agents: tuple[str, ...], timeout: float, as_json: boo
 
 def _checks(target: Target, agents: tuple[str, ...], timeout: float) -> Iterator[_Check]:
     try:
-        client = connect(target)
-        status = client.call("gateway.status")
+        client, status = connect_for_status(target, start=True)
     except GatewayError as error:
         yield _failure("daemon", error)
-        if not target.url:
+        if not target.url and error.reason != HELD_ELSEWHERE:  # SQLite cannot share a WAL between hosts
             yield from _checks_without_daemon(target)
         return
     yield _check_daemon(target, status)
@@ -92,7 +93,8 @@ def _checks_without_daemon(target: Target) -> list[_Check]:
 def _check_daemon(target: Target, status: dict[str, Any]) -> _Check:
     running, advice = f"version {status['version']}, pid {status['pid']}", "`gatewayd stop --drain` ends it."
     if status["version"] != __version__:
-        return _check("daemon", "warning", f"{running}, but this command is {__version__}. {advice}", "other_version")
+        message = f"{running}, but this command is {__version__}. `gatewayd restart` moves it to its installed version."
+        return _check("daemon", "warning", message, "other_version")
     if not target.url and target.paths.chosen_config not in (None, status["config"]):
         message = f"{running}, but it was started with the config {status['config']}. {advice}"
         return _check("daemon", "warning", message, "other_config")

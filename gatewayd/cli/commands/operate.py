@@ -10,12 +10,13 @@ import click
 
 from gatewayd import __version__
 from gatewayd.cli import exit_status
+from gatewayd.cli.commands.reaching import connect_for_status
 from gatewayd.cli.common import command_line, connect, gateway_options, json_option
 from gatewayd.cli.display.tables import on_terminal, print_fields, print_table, short_path, size, tree, when
 from gatewayd.cli.display.text import counted, print_json, tell
 from gatewayd.client.link import Unreachable
 from gatewayd.client.rpc import RpcClient
-from gatewayd.client.target import Target
+from gatewayd.client.target import START_SECONDS, Target
 from gatewayd.errors import Disconnected
 from gatewayd.shapes import Json
 
@@ -32,12 +33,13 @@ def status(target: Target, as_json: bool) -> None:
 
     Starts no daemon: the exit status is 3 if none is running.
     """
-    now = connect(target, start=False).call("gateway.status")
+    _, now = connect_for_status(target)
     if as_json:
         return print_json(now)
+    state = "stopping" if now["stopping"] else "restarting" if now.get("restarting") else "running"
     print_fields(
         {
-            "State": f"{'stopping' if now['stopping'] else 'running'}, pid {now['pid']}",
+            "State": f"{state}, pid {now['pid']}",
             "Started": when(now["startedAt"]),
             "Version": now["version"],
             "Sessions": now["sessions"],
@@ -53,7 +55,7 @@ def status(target: Target, as_json: bool) -> None:
         }
     )
     if now["version"] != __version__ and not target.url:
-        tell(f"This command is version {__version__}. `{command_line(target, 'stop', '--drain')}` ends the old daemon.")
+        tell(f"This command is version {__version__}. `{command_line(target, 'restart')}` moves the daemon to it.")
     return None
 
 
@@ -66,16 +68,16 @@ def stop(target: Target, drain: bool) -> None:
     Returns once the daemon has exited. It is no error if none is running.
     """
     try:
-        client = connect(target, start=False)
+        client, now = connect_for_status(target, START_SECONDS)
     except Unreachable as error:
-        if target.url:
+        if target.url or error.reason != "not_running":
             raise
         return tell(error.message)
-    pid = client.call("gateway.status")["pid"]
+    pid = now["pid"]
     is_running = None if target.url else _watch_process(pid)
     try:
         with _progress() as report:
-            _stop_and_wait(client, drain, report)
+            _wait_for_the_end(_ask_to_stop(target, client, drain), drain, report)
             while is_running and is_running():  # it holds its lock until the very end
                 time.sleep(_EXIT_POLL_SECONDS)
     except KeyboardInterrupt:
@@ -84,10 +86,19 @@ def stop(target: Target, drain: bool) -> None:
     return tell("gatewayd has stopped.")
 
 
-def _stop_and_wait(client: RpcClient, drain: bool, report: Callable[[str], None]) -> None:
+def _ask_to_stop(target: Target, client: RpcClient, drain: bool) -> RpcClient:
+    """The connection that it was heard on. A restart drops what it has not read."""
+    try:
+        client.call("gateway.stop", drain=drain)
+    except Disconnected:
+        with contextlib.suppress(Unreachable):
+            return _ask_to_stop(target, connect_for_status(target)[0], drain)
+    return client
+
+
+def _wait_for_the_end(client: RpcClient, drain: bool, report: Callable[[str], None]) -> None:
     """The daemon closes the connection once its agents' processes are gone."""
     with contextlib.suppress(Disconnected):
-        client.call("gateway.stop", drain=drain)
         while drain and (now := client.call("gateway.status"))["activeRuns"]:
             waiting = now["pendingApprovals"]
             blocked = f"; {counted(waiting, 'approval')} to answer (`gatewayd approvals list`)" if waiting else ""

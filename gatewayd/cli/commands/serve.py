@@ -21,22 +21,34 @@ if TYPE_CHECKING:
 @click.option("--console-link", is_flag=True, help="Print a console link even though stdout is not a terminal.")
 @click.option("--background", is_flag=True, help="Return once it is ready, and log to a file in the state directory.")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@click.option("--check-restart", is_flag=True, hidden=True)  # daemons of other versions run this, so it must stay
 def serve(
-    state_dir: str | None, config: str | None, listen: str | None, console_link: bool, background: bool, log_level: str
+    state_dir: str | None,
+    config: str | None,
+    listen: str | None,
+    console_link: bool,
+    background: bool,
+    log_level: str,
+    check_restart: bool,
 ) -> None:
     """Run the daemon in the foreground."""
     # structlog loads rich if it can, for tracebacks that the daemon does not use: a fifth of its start-up time.
     sys.modules["rich"] = None  # type: ignore[assignment]
     from gatewayd.config import Address
     from gatewayd.daemon import serve as daemon
+    from gatewayd.daemon.options import ServeOptions
+    from gatewayd.daemon.preflight import check_taking_over
 
     try:
         Address.parse(listen or "off")
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--listen") from None
-    options = daemon.ServeOptions(Paths(state_dir, config), listen, background, log_level)
+    options = ServeOptions(Paths(state_dir, config), listen, background, log_level)
     try:
-        daemon.serve(options, lambda gateway: _print_how_to_connect(gateway, state_dir, console_link))
+        if check_restart:
+            check_taking_over(options, sys.stdin.buffer.read())
+        else:
+            daemon.serve(options, lambda gateway: _print_how_to_connect(gateway, state_dir, console_link))
     except StartupError as error:
         click.echo(f"gatewayd: {error.message}", err=True)
         sys.exit(ALREADY_RUNNING_STATUS if error.reason == "already_running" else 1)
