@@ -11,7 +11,7 @@ MEASURES = {
     measure.__name__: measure
     for measure in (
         *(relaying.burst, relaying.mixed, relaying.large, starting.recorded, relaying.turn, relaying.streams),
-        *(pacing.paced, relaying.viewers),
+        *(pacing.paced, pacing.restart, relaying.viewers),
         *(starting.commands, starting.threads, scale.memory, scale.replay, scale.stored, console.console, soak.soak),
     )
 }

@@ -1,5 +1,6 @@
 """Sessions that stream at a real model's pace."""
 
+import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,11 +8,12 @@ from statistics import median
 
 from bench import report
 from bench.relaying import ROUNDS, read_all
-from bench.relays import Acpremote, Gatewayd
+from bench.relays import GATEWAYD, Acpremote, Gatewayd, GatewaydStdio
+from bench.starting import timed
 from bench.wire import numbers
 
 SESSIONS, PER_SECOND = 20, 50
-PACED_SECONDS = 8
+PACED_SECONDS, RESTART_SECONDS = 8, 6
 LATE_WORK_SECONDS = 1.5  # what a relay stores after it has sent it counts too
 
 
@@ -64,3 +66,27 @@ def paced():
     assert our_bytes, "nothing was counted as written to storage: set TMPDIR to a directory on a disk"
     report.target("CPU an update, gatewayd / acpremote", our_cpu / their_cpu, at_most=0.8)
     report.target("written to storage an update", our_bytes, at_most=800, unit=" bytes")
+
+
+def pause_at_a_restart(relay, wires):
+    """The longest that any editor went without an update."""
+    longest, last, command, began = 0, {}, None, time.monotonic()
+    for wire, data, now in stream(wires, RESTART_SECONDS):
+        if numbers(data):
+            longest, last[wire] = max(longest, now - last.get(wire, now)), now
+        if command is None and len(last) == len(wires) and time.monotonic() > began + 1:
+            command = subprocess.Popen([GATEWAYD, "restart"], env=relay.env, stderr=subprocess.DEVNULL)
+    assert command.poll() == 0, "the restart failed, or outlasted the turns"
+    return longest / 1e9
+
+
+def restart():
+    report.heading(f"`gatewayd restart` while {SESSIONS} agents stream to editors on the stdio bridge")
+    with GatewaydStdio() as relay, Gatewayd() as idle:
+        wires = [relay.open() for _ in range(SESSIONS)]
+        rounds = [(idle.stop() or timed(idle.start), pause_at_a_restart(relay, wires)) for _ in range(ROUNDS)]
+    columns = dict(zip(("a cold start", "the longest pause"), zip(*rounds, strict=True), strict=True))
+    for name, runs in columns.items():
+        report.figure(name, f"{median(runs) * 1e3:>9,.0f} ms  (rounds: {', '.join(f'{s * 1e3:.0f}' for s in runs)})")
+    cold, pause = map(median, columns.values())
+    report.target("pause at a restart / cold start", pause / cold, at_most=2)
