@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,7 +14,7 @@ from gatewayd.codec import Model
 from gatewayd.config import Settings
 from gatewayd.environment import Environment
 from gatewayd.errors import GatewayError, RemoteError
-from gatewayd.shapes import Json
+from gatewayd.shapes import Json, RequestId
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,16 @@ class RuntimeUsage(Model, kw_only=True):
     has_background_work: bool
 
 
+class Bookmark(Model):
+    """How far a runtime has got. With the one that was last stored, the next daemon goes on from there."""
+
+    lease_id: str
+    session_id: str | None  # the agent's own
+    position: int  # in the spool; all before it has had its effect
+    next_request_id: int
+    prompt_id: int | None  # of a prompt whose answer has had none yet
+
+
 class RuntimeEvents(Protocol):
     """What an agent sends. `AgentPeer` (gatewayd_acpx/agent_peer.py) reads it, and `Inbound` takes a session's.
 
@@ -85,7 +95,12 @@ class RuntimeEvents(Protocol):
 
     def updates(self, entries: list[bytes]) -> None: ...
     def notification(self, method: str, params: Any) -> None: ...
-    async def request(self, method: str, params: Any) -> Any: ...
+    async def request(self, method: str, params: Any, request_id: RequestId) -> Any:
+        """The runtime's bookmark is already past the request."""
+
+    def answered(self, request_id: RequestId) -> None:
+        """The answer no longer needs this daemon to arrive."""
+
     def exited(self, error: GatewayError) -> None: ...
 
 
@@ -121,11 +136,61 @@ class Runtime(Protocol):
     def abandon(self, error: GatewayError) -> None:
         """Fail what is pending, hear no more from the agent, and report `exited`. Signals nothing."""
 
+    def announce_prompt(self) -> None:
+        """Put the next request's id into the bookmark, to be stored before `send_prompt`."""
+
+    def send_prompt(self, params: Json) -> asyncio.Future[Any]: ...
+
+    # Outliving this daemon
+
+    @property
+    def is_spooled(self) -> bool:
+        """Whether what it sends is safe from a crash before `events` hears of it."""
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether all that was meant for it has been written, and only a prompt awaits its answer."""
+
+    @property
+    def has_its_prompt(self) -> bool:
+        """Whether the last one has been written whole."""
+
+    def begin_spool(self) -> None: ...
+    def bookmark(self) -> Bookmark: ...
+    def trim_spool(self, position: int, *, wholly: bool) -> None:
+        """A bookmark with this position has been committed. Without `wholly`, a little may stay."""
+
+    def discard_spool(self) -> None: ...
+    def keep(self, seconds: float, note: bytes) -> None:
+        """Have it wait that long for a next daemon, which is given the note. That is held in memory only."""
+
+
+class LeftRuntime(Protocol):
+    """A runtime of the last daemon's, from its bookmark on. It sends nothing until `catch_up`."""
+
+    @property
+    def runtime(self) -> Runtime: ...
+    @property
+    def note(self) -> bytes | None:
+        """None: the agent was not adopted, and only its spool is left."""
+
+    def await_prompt(self) -> asyncio.Future[Any]:
+        """The answer to the bookmark's prompt."""
+
+    def ask_again(self, request_id: RequestId, method: str, params: Any) -> None:
+        """A request from before the bookmark that may have had no answer."""
+
+    async def catch_up(self) -> None:
+        """Return once all that is in the spool has had its effect."""
+
 
 class LeaseStore(Protocol):
     """Durable storage for a backend's leases, which the core does not look into."""
 
     def save(self, lease_id: str, state: str, settled_at: int | None, body: bytes) -> None: ...
+    def save_if_possible(self, lease_id: str, state: str, settled_at: int | None, body: bytes) -> None:
+        """It neither waits nor fails."""
+
     def unsettled(self) -> list[bytes]: ...
     def recent(self, limit: int) -> list[bytes]: ...
     def expire(self, settled_before: int) -> None: ...
@@ -138,6 +203,7 @@ class BackendHost:
     settings: Settings
     leases: LeaseStore
     state_lock: int  # the descriptor on which this daemon holds the state directory's lock
+    store_is_locked: Callable[[], bool]  # by another process, so whatever would write should wait
 
 
 class Backend(Protocol):
@@ -172,6 +238,9 @@ class Backend(Protocol):
 
     def logging_in(self, runtime: Runtime) -> AbstractAsyncContextManager[None]:
         """A browser that the agent opens inside this block is the user's, and outlives the runtime."""
+
+    async def adopt(self, bookmarks: Sequence[Bookmark], wanted: Collection[str]) -> Sequence[LeftRuntime]:
+        """One for each bookmark. Only the leases that are `wanted` are adopted, and every other spool is removed."""
 
     async def reap_startup_orphans(self) -> None: ...
 

@@ -8,6 +8,7 @@ from gatewayd.access.tokens import Tokens
 from gatewayd.backend import Backend
 from gatewayd.config import Settings
 from gatewayd.control.agents.accounts import Accounts
+from gatewayd.control.agents.adopting import Adopter
 from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.catalogue import Catalogue
 from gatewayd.control.agents.checking import AgentChecks
@@ -15,6 +16,7 @@ from gatewayd.control.agents.commands import CommandIds
 from gatewayd.control.agents.environments import Environments
 from gatewayd.control.agents.eviction import Eviction
 from gatewayd.control.agents.inheritance import Inheritance
+from gatewayd.control.agents.keeping import Keeper
 from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.logins import Logins
 from gatewayd.control.agents.options import Options
@@ -30,7 +32,7 @@ from gatewayd.control.endings import Endings
 from gatewayd.control.opening import Opening
 from gatewayd.control.overview import Overview
 from gatewayd.control.runs.ledger import Ledger
-from gatewayd.control.runs.recovery import recover
+from gatewayd.control.runs.recovery import Recovery
 from gatewayd.control.runs.reports import Reports
 from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.runs.sending import Sending
@@ -42,6 +44,7 @@ from gatewayd.control.subagents.guards import Guards
 from gatewayd.control.subagents.messaging import Messaging
 from gatewayd.control.subagents.results import Results
 from gatewayd.control.subagents.spawning import Spawning
+from gatewayd.control.succession import Succession
 from gatewayd.control.threads import Threads
 from gatewayd.paths import Paths
 from gatewayd.restarts import Restarts
@@ -66,7 +69,7 @@ class Gateway:
         started_by_client: bool = False,
     ) -> None:
         self.paths, self.settings, self.backend, self.clock = paths, settings, backend, clock
-        self._journal = store.journal
+        self.write_gate = store.database.gate
         self.instance_id = store.gateway_instance_id
         self.started_at = now_ms()
         self.started_by_client = started_by_client
@@ -85,7 +88,7 @@ class Gateway:
 
         self.catalogue = catalogue = Catalogue(settings, backend.catalogue(paths.state_dir))
         self.policy = policy = Policy(sessions, catalogue.config)
-        self.approvals = approvals = Approvals(sessions, policy, tasks)
+        self.approvals = approvals = Approvals(store, sessions, policy, tasks)
 
         self.command_ids = CommandIds(sessions, store.database)
         launcher = Launcher(catalogue, backend, store.database)
@@ -95,14 +98,38 @@ class Gateway:
         self.options = options = Options(store.sessions, sessions)
         processes = Processes(backend, launcher, settings, tasks)
         self.spares = spares = Spares(processes, catalogue, launcher, tasks, clock)
-        self.supervisor = supervisor = Supervisor(backend, processes, sessions, approvals, tasks, clock)
+        accounts = Accounts(backend, sessions, brought, spares)
+        self.keeper = keeper = Keeper(store, settings, brought, accounts)
+        self.supervisor = supervisor = Supervisor(backend, processes, sessions, approvals, keeper, tasks, clock)
         self.eviction = eviction = Eviction(supervisor, approvals, backend, settings, clock)
         self.capacity = capacity = Capacity(processes, spares, supervisor, eviction, clock)
-        accounts = Accounts(backend, sessions, brought, spares)
-        self.logins = logins = Logins(capacity, spares, supervisor, launcher, environments, accounts, brought)
+        self.logins = logins = Logins(capacity, spares, supervisor, launcher, environments, accounts, brought, keeper)
         restorer = Restorer(backend, sessions, options, accounts, settings, paths.state_dir)
         self.waker = waker = Waker(
-            supervisor, capacity, eviction, launcher, brought, environments, accounts, restorer, options, approvals
+            supervisor,
+            capacity,
+            eviction,
+            launcher,
+            brought,
+            environments,
+            accounts,
+            restorer,
+            options,
+            approvals,
+            keeper,
+        )
+        adopter = Adopter(
+            backend,
+            store.live,
+            sessions,
+            brought,
+            launcher,
+            accounts,
+            options,
+            approvals,
+            processes,
+            keeper,
+            supervisor,
         )
         inheritance = Inheritance(sessions, brought, options)
         self.agent_checks = AgentChecks(backend, catalogue, launcher, capacity, processes, store.threads)
@@ -112,6 +139,7 @@ class Gateway:
         parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, accounts, brought)
         self.scheduler = scheduler = Scheduler(parts, settings, tasks)
         self.sending = sending = Sending(scheduler, ledger, store.runs, tasks)
+        recovery = Recovery(backend, store.journal, sessions, keeper, supervisor, adopter, scheduler)
 
         guards = Guards(sessions, ledger, approvals, settings)
         self.spawning = Spawning(sessions, scheduler, guards, inheritance, brought, catalogue)
@@ -123,22 +151,33 @@ class Gateway:
         self.changes = Changes(sessions, supervisor, waker, options, self.endings)
         self.threads = Threads(store.threads, sessions, launcher, logins, supervisor, self.opening, self.endings)
         self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
+        self._succession = Succession(
+            self.write_gate,
+            sessions,
+            brought,
+            processes,
+            spares,
+            keeper,
+            supervisor,
+            capacity,
+            ledger,
+            scheduler,
+            recovery,
+        )
         self.transfers = Transfers(store, sessions, catalogue, scheduler, tasks)
 
     async def start(self, handed_over: bytes | None) -> None:
         """Take up where the last daemon left off. `handed_over` is what its `hand_over` returned."""
-        await self.backend.reap_startup_orphans()  # before any session can wake beside its old process
+        await self._succession.take_over(handed_over)
         if self.started_by_client:
             self.brought.expect_editors()
-        recover(self._journal, self.sessions, self.ledger, self.scheduler)
 
     async def hand_over(self) -> bytes:
         """Serve on until a good moment for the next daemon. The caller must then exec it with no await in between.
 
         The result holds keys. If this raises, or the exec fails, this daemon can go on serving.
         """
-        self.sessions.flush()
-        return b""
+        return await self._succession.hand_over()
 
     def request_stop(self, *, drain: bool) -> None:
         async def stop_when_drained() -> None:
@@ -158,6 +197,8 @@ class Gateway:
         self.scheduler.interrupt_turns()
         await self.tasks.close()
         await self.backend.close()
+        await self.write_gate.opened()
+        self.keeper.let_all_go()
         with unless_store_fails():
             self.scheduler.store_endings_and_wake_parents()
             self.sessions.flush()

@@ -3,6 +3,7 @@
 from typing import Any
 
 Json = dict[str, Any]
+RequestId = int | str | None
 
 
 def dig(value: object, *path: str) -> Any:

@@ -1,9 +1,8 @@
 """JSON-RPC towards an agent. Its updates are the hot path, so they are taken in bulk and never fully parsed."""
 
 import asyncio
-import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import structlog
@@ -11,9 +10,12 @@ import structlog
 from gatewayd.codec import MAX_DEPTH, check_shape, decode, encode
 from gatewayd.errors import GatewayError, RemoteError
 from gatewayd.redaction import without_known_keys
-from gatewayd.rpc.channel import Channel
-from gatewayd.rpc.peer import Peer, RequestId
-from gatewayd.shapes import dig
+from gatewayd.rpc.peer import Batch, Peer, Request
+from gatewayd.shapes import Json, RequestId, dig
+from gatewayd_acpx.pipes import PipeChannel
+from gatewayd_acpx.spool import Spool
+
+_MAX_UNSTORED_BYTES = 16 * 1024 * 1024  # of updates that wait in memory while the database is locked
 
 log = structlog.get_logger()
 
@@ -55,30 +57,61 @@ def _unusual_update(line: bytes) -> tuple[object, bytes] | None:
 
 
 class AgentPeer(Peer):
-    max_unread_bytes = math.inf  # an agent that is busy writing does not read, and waiting for it would deadlock
+    channel: PipeChannel
 
     def __init__(
         self,
-        channel: Channel,
+        channel: PipeChannel,
         lease_id: str,
         on_updates: Callable[[list[bytes]], None],
+        on_answered: Callable[[RequestId], None],
         on_unusable: Callable[[GatewayError], None],
+        store_is_locked: Callable[[], bool],
     ) -> None:
         super().__init__(channel)
         self.session_id: str | None = None  # None while the agent has yet to tell
         self.output_ended = asyncio.Event()
         self.keys: dict[str, str] = {}  # those that the agent was given, with their names
+        self.position = self.stored_position = 0  # in the spool
+        self.prompt_id: int | None = None
+        self.is_left_over = False  # the agent is gone, and only its spool is being read
+        self._line_in_hand = 0  # its length
+        self._prompt_in_hand: RequestId = None  # the id of the prompt that it answers
         self._lease_id = lease_id
         self._on_updates = on_updates
+        self._on_answered = on_answered
         self._on_unusable = on_unusable
+        self._store_is_locked = store_is_locked
         self._noise = 0
 
-    def receive(self, messages: list[bytes]) -> None:
-        super().receive(messages if all(map(bytes.isascii, messages)) else list(map(_valid_utf8, messages)))
+    @property
+    def awaits_only_a_prompt(self) -> bool:
+        return self._asked.keys() <= {self.prompt_id}
+
+    def begin_spool(self, spool: Spool) -> None:
+        self.position = self._line_in_hand = 0
+        self.channel.begin_spool(spool, self._inbox)
+
+    def ask_again(self, request: Request) -> None:
+        self._accept(request, None)
+
+    async def handled_all(self) -> None:
+        await asyncio.sleep(0)
+        while self._pumping:
+            await asyncio.sleep(0)
+
+    def finish_line(self) -> None:
+        """A line that is no update has its effect in a task, and the position must not pass it before."""
+        self.position += self._line_in_hand
+        if self._prompt_in_hand == self.prompt_id:
+            self.prompt_id = None
+        self._line_in_hand, self._prompt_in_hand = 0, None
 
     def reject(self, error: GatewayError, message_start: bytes) -> None:
+        if error.reason == "store_failed":
+            self._on_unusable(error)
         # A message past a limit may have been the answer that a turn is waiting for.
-        if error.reason in ("message_too_large", "too_deep", "too_many_values"):
+        elif error.reason in ("message_too_large", "too_deep", "too_many_values"):
             self._on_unusable(GatewayError(error.reason, f"The agent sent a message that was refused. {error.message}"))
         else:
             self._skip(error.reason, len(message_start))
@@ -90,31 +123,58 @@ class AgentPeer(Peer):
     def _refuse(self, request_id: RequestId, error: GatewayError) -> None:
         self._skip(error.reason, None)  # JSON that is not JSON-RPC: a log line, most likely
 
+    def _must_wait(self) -> bool:
+        """Never for the agent to read: one that is busy writing does not, and that would deadlock."""
+        return self._store_is_locked()
+
+    def _dispatch(self, data: bytes) -> None:
+        self._line_in_hand = len(data) + 1
+        super()._dispatch(_valid_utf8(data))
+
+    def _route(self, message: Any, batch: Batch | None = None) -> None:
+        # An agent that is gone needs no answers, and without its keys an error of its could not be redacted.
+        if not self.is_left_over or dig(message, "result") is not None:
+            super()._route(message, batch)
+
+    def _settle(self, request_id: RequestId, response: Json) -> None:
+        self._prompt_in_hand = request_id
+        super()._settle(request_id, response)
+
+    async def _answer(self, request: Request, batch: Batch | None) -> None:
+        await super()._answer(request, batch)
+        self.channel.when_written(lambda: self._on_answered(request.id))
+
     def _take_batch(self) -> None:
-        inbox, ours = self._inbox, self.session_id
-        entries: list[bytes | msgspec.Raw] = []
+        if self._line_in_hand:
+            self.finish_line()
+        inbox = self._inbox
+        has_room = self.channel.spool is not None and self.position - self.stored_position < _MAX_UNSTORED_BYTES
+        if not inbox or (not has_room and self._store_is_locked()):
+            return
+        ours, size = self.session_id, 0
+        entries: list[bytes] = []
         session_id: object
-        entry: bytes | msgspec.Raw
         while inbox:
             line = inbox[0]
             try:
                 if len(line) > 2 * MAX_DEPTH:
                     check_shape(line)
-                params = _decode_update(line).params
-                session_id, entry = params.session_id, params.update
+                params = _decode_update(line if line.isascii() else _valid_utf8(line)).params
+                session_id, entry = params.session_id, bytes(params.update)
             except GatewayError:
                 break
             except msgspec.DecodeError:
-                if not (unusual := _unusual_update(line)):
+                if not (unusual := _unusual_update(_valid_utf8(line))):
                     break
                 session_id, entry = unusual
-            inbox.popleft()
+            size += len(inbox.popleft()) + 1
             if session_id == ours or ours is None:
                 entries.append(entry)
             else:
                 self._skip("update_for_another_session", len(line))
+        self.position += size
         if entries:
-            self._on_updates(b"\n".join(entries).split(b"\n"))  # faster than `bytes` on each
+            self._on_updates(entries)
 
     def _input_finished(self) -> None:
         self.output_ended.set()  # the runtime fails what is pending, once it knows the exit status

@@ -1,11 +1,22 @@
 """The backend protocol, on top of the lifecycle controller."""
 
 import asyncio
+from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 
 import msgspec
 
-from gatewayd.backend import BackendHost, Launch, OpenedSession, Runtime, RuntimeEvents, RuntimeUsage, Traits
+from gatewayd.backend import (
+    BackendHost,
+    Bookmark,
+    Launch,
+    LeftRuntime,
+    OpenedSession,
+    Runtime,
+    RuntimeEvents,
+    RuntimeUsage,
+    Traits,
+)
 from gatewayd.codec import decode_as
 from gatewayd.shapes import Json
 from gatewayd_acpx.catalogue import catalogue
@@ -48,6 +59,9 @@ class AcpxBackend:
 
     def logging_in(self, runtime: Runtime) -> AbstractAsyncContextManager[None]:
         return self._controller.logging_in(runtime.lease_id)
+
+    async def adopt(self, bookmarks: Sequence[Bookmark], wanted: Collection[str]) -> Sequence[LeftRuntime]:
+        return await self._controller.adopt(bookmarks, wanted)
 
     async def reap_startup_orphans(self) -> None:
         await self._controller.reap_startup_orphans()

@@ -18,6 +18,7 @@ class CapturedOutput:
         self._ended = asyncio.Event()
 
     async def until_exit(self, process: WrappedProcess) -> None:
+        process.let_go()
         process.channel.writer.close()  # or a start-up file that asks a question would wait for the answer
         await process.next_report()
         with anyio.move_on_after(_LAST_OUTPUT_SECONDS):

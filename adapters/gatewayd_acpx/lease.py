@@ -44,6 +44,7 @@ class AcpxProcessLease(FrozenModel, kw_only=True, frozen=True):
     root_start: int | None = None
     process_group_id: int | None = None
     agent_pid: int | None = None
+    wrapper_protocol: int = 0  # what its wrapper speaks to a next daemon; 0: it waits for none
     spared: tuple[ProcessId, ...] = ()  # browsers that were opened for a log-in
     close_reason: str | None = None
     settled_at: int | None = None

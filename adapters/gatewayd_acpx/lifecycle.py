@@ -6,25 +6,27 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, field
 
 import anyio
 import structlog
 from msgspec.structs import replace
 
-from gatewayd.backend import BackendHost, Launch, OpenedSession, RuntimeEvents
+from gatewayd.backend import BackendHost, Bookmark, Launch, OpenedSession, RuntimeEvents
 from gatewayd.codec import decode_as, encode_record
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
 from gatewayd.tasks import Tasks, now_ms, outcome_of
+from gatewayd_acpx import adoption
 from gatewayd_acpx.captured import CapturedOutput
 from gatewayd_acpx.lease import LEASE_VARIABLE, AcpxProcessLease, ProcessId, command_hash
-from gatewayd_acpx.ownership import Gateway, OwnedTree, ProcessFacts, looks_like_browser
+from gatewayd_acpx.ownership import Gateway, OwnedTree, ProcessFacts, Snapshot, looks_like_browser, may_adopt
 from gatewayd_acpx.process_table import SystemProcessTable, ancestry, identify, read_facts
 from gatewayd_acpx.reaper import Reaper
 from gatewayd_acpx.runtime import AcpxRuntime
-from gatewayd_acpx.wrapped import WrappedProcess, find_program, install_wrapper
+from gatewayd_acpx.wrapped import NewProcess, WrappedProcess, find_program, install_wrapper
+from gatewayd_wrapper.wrapper import PROTOCOL
 
 _RETENTION_MS = 7 * 24 * 3600 * 1000
 _SAVE_STATE_SECONDS = 0.25  # between closing stdin and TERM, for the agent to write its session down
@@ -88,7 +90,7 @@ class AcpxLifecycleController:
             raise GatewayError("stopping", "gatewayd is stopping, and starts no more agents.")
         program = find_program(launch)
         lease_id = str(uuid.uuid4())
-        process = WrappedProcess(self._wrapper_path, lease_id)
+        process = NewProcess(self._wrapper_path, lease_id)
         lease = AcpxProcessLease(
             lease_id=lease_id,
             gateway_instance_id=self._gateway.instance_id,
@@ -100,14 +102,16 @@ class AcpxLifecycleController:
             boot_id=self._table.boot_id,
             daemon=self._gateway.process,
             started_at=now_ms(),
+            wrapper_protocol=PROTOCOL,
         )
         held = self._held[lease_id] = _Held(lease, process)
         if isinstance(events, CapturedOutput):
             process.channel.receiver = events
         else:
-            held.runtime = AcpxRuntime(lease_id, launch, process, events)
+            held.runtime = AcpxRuntime(self._host, lease_id, launch, process)
+            held.runtime.events = events
         try:
-            await self._start(held, program, launch)
+            await self._start(held, process, program, launch)
             yield held
         except BaseException as error:
             await self.close_session(lease_id, discard_persistent_state=True, reason="start-failed")
@@ -135,12 +139,21 @@ class AcpxLifecycleController:
             held.closing = held.closing or self._tasks.spawn(self._close(held, discard_persistent_state, reason))
             await outcome_of(held.closing)
 
+    async def adopt(self, bookmarks: Sequence[Bookmark], wanted: Collection[str]) -> list[adoption.AcpxLeftRuntime]:
+        adoption.remove_other_spools(self._host, [bookmark.lease_id for bookmark in bookmarks])
+        leases = {lease.lease_id: lease for lease in self._unsettled() if lease.lease_id in wanted}
+        snapshot = Snapshot(self._table.boot_id, {})
+        with contextlib.suppress(OSError):  # an unreadable process table proves nothing
+            if leases:
+                snapshot = await self._table.snapshot(min(lease.root_start or 0 for lease in leases.values()))
+        proven = {name: lease for name, lease in leases.items() if may_adopt(lease, snapshot, self._gateway, PROTOCOL)}
+        return await asyncio.gather(*(self._adopt(bookmark, proven.get(bookmark.lease_id)) for bookmark in bookmarks))
+
     async def reap_startup_orphans(self, reason: str = "startup-orphan") -> None:
-        leases = [decode_as(body, AcpxProcessLease) for body in self._host.leases.unsettled()]
         async with anyio.create_task_group() as group:
-            for lease in leases:
+            for lease in self._unsettled():
                 if lease.lease_id not in self._held:
-                    group.start_soon(self._reaper.reap, lease, self._grace, reason)
+                    group.start_soon(self._reap, lease, reason)
         self._host.leases.expire(now_ms() - _RETENTION_MS)
 
     async def verify_owned_tree(self, lease: AcpxProcessLease) -> OwnedTree | None:
@@ -195,8 +208,36 @@ class AcpxLifecycleController:
     def _grace(self) -> float:
         return self._host.settings.current.runtime.kill_grace
 
-    async def _start(self, held: _Held, program: str, launch: Launch) -> None:
-        process = held.process
+    def _unsettled(self) -> list[AcpxProcessLease]:
+        return [decode_as(body, AcpxProcessLease) for body in self._host.leases.unsettled()]
+
+    async def _adopt(self, bookmark: Bookmark, lease: AcpxProcessLease | None) -> adoption.AcpxLeftRuntime:
+        spool = adoption.open_spool(self._host, bookmark)
+        try:
+            if lease is None or lease.root_pid is None or lease.root_start is None:
+                raise adoption.NotAdopted("unproven")
+            left = await adoption.adopt(self._host, lease, bookmark, spool)
+        except adoption.NotAdopted as why:
+            log.info("lease.not_adopted", lease_id=bookmark.lease_id, reason=str(why))
+            return await adoption.left_over(self._host, bookmark, spool)
+        held = self._held[lease.lease_id] = _Held(replace(lease, daemon=self._gateway.process), left.runtime.process)
+        held.runtime, held.started = left.runtime, {ProcessId(lease.root_pid, lease.root_start)}
+        held.watcher = self._tasks.spawn(left.watch())
+        self._save_if_possible(held.lease)
+        log.info("lease.adopted", lease_id=lease.lease_id, session=lease.session_key, pid=lease.root_pid)
+        return left
+
+    async def _reap(self, lease: AcpxProcessLease, reason: str, seen: Collection[ProcessId] = ()) -> AcpxProcessLease:
+        lease = await self._reaper.reap(lease, self._grace, reason, seen)
+        if lease.settled_at and lease.wrapper_root == self._gateway.wrapper_root:
+            with contextlib.suppress(OSError):  # only a wrapper that was killed leaves it
+                os.unlink(adoption.wrapper_address(lease))
+            with contextlib.suppress(ChildProcessError):  # after an exec it is our child, and nothing else knows that
+                if lease.root_pid and identify(lease.root_pid) is None:
+                    os.waitpid(lease.root_pid, os.WNOHANG)
+        return lease
+
+    async def _start(self, held: _Held, process: NewProcess, program: str, launch: Launch) -> None:
         self._update(held)
         pid = process.spawn(held.lease.marks)
         held.connecting = self._tasks.spawn(process.connect())
@@ -221,7 +262,7 @@ class AcpxLifecycleController:
                 held.runtime.hang_up(GatewayError("runtime_closed", f"The agent was closed ({reason})."))
                 with anyio.move_on_after(0 if discard_persistent_state else _SAVE_STATE_SECONDS):
                     await held.runtime.agent_ended.wait()
-            lease = await self._reaper.reap(held.lease, self._grace, reason, held.started)
+            lease = await self._reap(held.lease, reason, held.started)
         finally:
             if held.watcher:
                 held.watcher.cancel()
@@ -257,7 +298,4 @@ class AcpxLifecycleController:
 
     def _save_if_possible(self, lease: AcpxProcessLease) -> None:
         """A full disk must not stop a clean-up. The lease stays unsettled in the store, and is looked at again."""
-        try:
-            self._save(lease)
-        except sqlite3.Error as error:
-            log.error("lease.not_saved", lease_id=lease.lease_id, error=str(error))
+        self._host.leases.save_if_possible(lease.lease_id, lease.state, lease.settled_at, encode_record(lease))

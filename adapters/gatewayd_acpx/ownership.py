@@ -111,6 +111,14 @@ def owned_tree(
     return OwnedTree(wrapper, members)
 
 
+def may_adopt(lease: AcpxProcessLease, snapshot: Snapshot, gateway: Gateway, protocol: int) -> bool:
+    """It takes the proof that a signal would, of a wrapper that speaks this daemon's `protocol`."""
+    tree = owned_tree(lease, snapshot, gateway)
+    if tree is None or tree.wrapper is None or lease.state != "open" or lease.wrapper_protocol != protocol:
+        return False
+    return any(process.pid == lease.agent_pid for process in tree.members)
+
+
 def _poses_as_wrapper(process: ProcessFacts, lease: AcpxProcessLease) -> bool:
     return process.pid == lease.root_pid and (process.start == lease.root_start or lease.wrapper_path in process.argv)
 

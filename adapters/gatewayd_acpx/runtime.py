@@ -1,18 +1,23 @@
 """One agent process, seen as an ACP agent."""
 
 import asyncio
+import os
 import signal
 from typing import Any
 
 import anyio
 
 from gatewayd import __version__
-from gatewayd.backend import CannotRestore, Launch, OpenedSession, RestoreFailed, RuntimeEvents
+from gatewayd.backend import BackendHost, Bookmark, CannotRestore, Launch, OpenedSession, RestoreFailed, RuntimeEvents
+from gatewayd.codec import Model, encode
 from gatewayd.errors import AUTH_REQUIRED, MAX_MESSAGE_BYTES, GatewayError, MethodNotFound, NotFound, RemoteError
+from gatewayd.paths import Paths
 from gatewayd.redaction import keys_of, named_values, without_keys, without_known_keys
 from gatewayd.rpc.peer import Request
 from gatewayd.shapes import Json, dig, objects
 from gatewayd_acpx.agent_peer import AgentPeer
+from gatewayd_acpx.pipes import spool_failed
+from gatewayd_acpx.spool import Spool, remove_spool
 from gatewayd_acpx.traits import ANY_SESSION_FAILURE, LOST_SESSION
 from gatewayd_acpx.wrapped import WrappedProcess
 
@@ -22,8 +27,21 @@ _MAY_HOLD_KEYS = ("authenticate", "providers/set", "session/new", "session/load"
 _NATIVE_ID_NAMES = ("agentSessionId", "sessionId", "threadId")
 
 
+def spool_root(host: BackendHost) -> str:
+    return os.path.join(host.state_dir, "spool")
+
+
 def _is_id(value: object) -> bool:
     return isinstance(value, str) and value.isprintable() and bool(value)
+
+
+class Note(Model):
+    """What a wrapper holds for the next daemon. A new field needs a default."""
+
+    launch: Launch
+    info: Json
+    keys: dict[str, str]
+    owners: str  # the core's part
 
 
 class _AgentRequests:
@@ -31,7 +49,8 @@ class _AgentRequests:
         self._runtime = runtime
 
     async def request(self, request: Request) -> Any:
-        return await self._runtime.events.request(request.method, request.params)
+        self._runtime.peer.finish_line()
+        return await self._runtime.events.request(request.method, request.params, request.id)
 
     def notification(self, method: str, params: Any) -> None:
         if method != "session/update":  # a well-formed one never gets here
@@ -39,22 +58,32 @@ class _AgentRequests:
 
 
 class AcpxRuntime:
-    def __init__(self, lease_id: str, launch: Launch, process: WrappedProcess, events: RuntimeEvents) -> None:
+    events: RuntimeEvents
+
+    def __init__(self, host: BackendHost, lease_id: str, launch: Launch, process: WrappedProcess) -> None:
         self.lease_id = lease_id
         self.process = process
-        self.events = events
         self.info: Json = {}
         self.failure: GatewayError | None = None
         self.replaying = False
         self.agent_ended = asyncio.Event()
         self.launch = launch
-        self._peer = AgentPeer(process.channel, lease_id, lambda entries: self.events.updates(entries), self.abandon)
-        self._peer.handler = _AgentRequests(self)
-        self._peer.keys = keys_of(launch.env.variables.items())
+        self.spool_directory = os.path.join(spool_root(host), lease_id)
+        self._lock_path = Paths(host.state_dir).daemon_lock
+        self.peer = AgentPeer(
+            process.channel,
+            lease_id,
+            lambda entries: self.events.updates(entries),
+            lambda request_id: self.events.answered(request_id),
+            self.abandon,
+            host.store_is_locked,
+        )
+        self.peer.handler = _AgentRequests(self)
+        self.peer.keys = keys_of(launch.env.variables.items())
 
     @property
     def busy(self) -> bool:
-        return self._peer.busy
+        return self.peer.busy
 
     @property
     def can_restore(self) -> bool:
@@ -65,16 +94,62 @@ class AcpxRuntime:
 
     def start_request(self, method: str, params: Any) -> asyncio.Future[Any]:
         if method in _MAY_HOLD_KEYS:
-            self._peer.keys |= keys_of(named_values(params))
-        return self._peer.start_request(method, self._addressed(params))
+            self.peer.keys |= keys_of(named_values(params))
+        return self.peer.start_request(method, self._addressed(params))
+
+    def announce_prompt(self) -> None:
+        self.peer.prompt_id = self.peer.next_request_id
+
+    def send_prompt(self, params: Json) -> asyncio.Future[Any]:
+        channel, prompt_id = self.process.channel, self.peer.next_request_id
+        answer = self.peer.start_request("session/prompt", {**params, "sessionId": self.peer.session_id})
+        channel.when_written(lambda: channel.note_sent(prompt_id))
+        return answer
+
+    @property
+    def is_spooled(self) -> bool:
+        return self.process.channel.spool is not None
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.process.channel.is_written and self.process.has_all_orders and self.peer.awaits_only_a_prompt
+
+    @property
+    def has_its_prompt(self) -> bool:
+        return self.peer.prompt_id in (None, self.process.channel.sent_prompt)
+
+    def begin_spool(self) -> None:
+        try:
+            self.peer.begin_spool(Spool(self.spool_directory))
+        except OSError as error:
+            self.discard_spool()
+            raise spool_failed(error) from None
+
+    def bookmark(self) -> Bookmark:
+        peer = self.peer
+        return Bookmark(self.lease_id, peer.session_id, peer.position, peer.next_request_id, peer.prompt_id)
+
+    def trim_spool(self, position: int, *, wholly: bool) -> None:
+        self.peer.stored_position = position
+        if spool := self.process.channel.spool:
+            spool.trim(position, wholly=wholly)
+
+    def discard_spool(self) -> None:
+        self.process.channel.close_spool()
+        remove_spool(self.spool_directory)
+
+    def keep(self, seconds: float, note: bytes) -> None:
+        if self.failure is None:
+            whole = Note(self.launch, self.info, self.peer.keys, note.decode())
+            self.process.keep(seconds, self._lock_path, encode(whole))
 
     async def request_as_given(self, method: str, params: Json) -> Any:
-        return await self._peer.request(method, params)
+        return await self.peer.request(method, params)
 
     def notify(self, method: str, params: Any) -> None:
         # What an agent does not read piles up in our memory.
-        if method == "session/cancel" or self._peer.unread_bytes() < MAX_MESSAGE_BYTES:
-            self._peer.notify(method, self._addressed(params))
+        if method == "session/cancel" or self.peer.unread_bytes() < MAX_MESSAGE_BYTES:
+            self.peer.notify(method, self._addressed(params))
 
     def abandon(self, error: GatewayError) -> None:
         if self.failure is None:
@@ -84,7 +159,8 @@ class AcpxRuntime:
     def hang_up(self, error: GatewayError) -> None:
         """Close the agent's stdin, which asks it to exit."""
         self.failure = self.failure or error
-        self._peer.close(self.failure)
+        self.process.let_go()
+        self.peer.close(self.failure)
         self.process.channel.set_reading(True)  # or it could block on its last words
 
     async def initialize(self) -> None:
@@ -97,7 +173,7 @@ class AcpxRuntime:
         self.info = info
 
     async def new_session(self, params: Json) -> OpenedSession:
-        self._peer.session_id = None
+        self.peer.session_id = None
         response = await self.request("session/new", params)
         if not isinstance(session_id := dig(response, "sessionId"), str):
             raise GatewayError("agent_protocol", "The agent answered session/new without a `sessionId`.")
@@ -107,7 +183,7 @@ class AcpxRuntime:
         """Starting afresh loses the agent's memory for good, so only an answer that says so means that it is lost."""
         failure: type[GatewayError] = CannotRestore
         problem = "it supports neither session/resume nor session/load"
-        self._peer.session_id = session_id
+        self.peer.session_id = session_id
         self.replaying = True
         try:
             for method in [each for each in self._restore_methods() if each == "session/load" or not replay]:
@@ -118,10 +194,11 @@ class AcpxRuntime:
                         raise
                     if failure is CannotRestore:
                         problem = f"it answered {method} with: {error.words[:500]}"
-                    if error.code != MethodNotFound.code and await self._may_still_have(
-                        session_id, error, params.get("cwd")
-                    ):
-                        failure = RestoreFailed
+                    may_have_it = failure is RestoreFailed or (
+                        error.code != MethodNotFound.code
+                        and await self._may_still_have(session_id, error, params.get("cwd"))
+                    )
+                    failure = RestoreFailed if may_have_it else CannotRestore
         finally:
             self.replaying = False
         reason = "cannot_restore" if failure is CannotRestore else "restore_failed"
@@ -155,7 +232,7 @@ class AcpxRuntime:
     async def watch(self) -> None:
         """Wait for the agent to end, take in its last output, then fail what is pending."""
         report = asyncio.create_task(self.process.next_report())
-        output = asyncio.create_task(self._peer.output_ended.wait())
+        output = asyncio.create_task(self.peer.output_ended.wait())
         try:
             await asyncio.wait([report, output], return_when=asyncio.FIRST_COMPLETED)
             with anyio.move_on_after(_LAST_OUTPUT_SECONDS):
@@ -170,7 +247,7 @@ class AcpxRuntime:
 
     def with_stderr(self, reason: str, what: str, **data: object) -> GatewayError:
         tail = self.process.stderr.tail.decode(errors="replace").strip()
-        tail = without_keys(without_known_keys(tail, self._peer.keys))
+        tail = without_keys(without_known_keys(tail, self.peer.keys))
         message = f"Agent {self.launch.agent_id!r} {what}." + (f" Its stderr ends with:\n{tail}" if tail else "")
         return GatewayError(reason, message, stderrTail=tail, **data)
 
@@ -188,12 +265,12 @@ class AcpxRuntime:
         return ["session/resume"] * resumes + ["session/load"] * (dig(capabilities, "loadSession") is True)
 
     def _opened(self, session_id: str, response: Any) -> OpenedSession:
-        self._peer.session_id = session_id
+        self.peer.session_id = session_id
         reported = (dig(response, "_meta", name) for name in _NATIVE_ID_NAMES)
         native_id = next((value for value in reported if isinstance(value, str)), None)
         return OpenedSession(self.lease_id, session_id, native_id, response if isinstance(response, dict) else {})
 
     def _addressed(self, params: Any) -> Any:
         if isinstance(params, dict) and "sessionId" in params:
-            return {**params, "sessionId": self._peer.session_id}
+            return {**params, "sessionId": self.peer.session_id}
         return params

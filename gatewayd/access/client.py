@@ -8,8 +8,8 @@ from gatewayd.access.withheld import for_the_agent
 from gatewayd.backend import Runtime
 from gatewayd.environment import Environment
 from gatewayd.errors import MethodNotFound
-from gatewayd.rpc.peer import Peer, RequestId
-from gatewayd.shapes import Json, dig
+from gatewayd.rpc.peer import Peer
+from gatewayd.shapes import Json, RequestId, dig
 from gatewayd.store.records import Command
 from gatewayd.store.tokens import Token
 

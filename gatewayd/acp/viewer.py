@@ -16,7 +16,7 @@ from gatewayd.control.transcript.entries import notice_entries, update_entry
 from gatewayd.errors import Disconnected
 from gatewayd.rpc.peer import notification
 from gatewayd.shapes import Json, dig
-from gatewayd.store.journal import Batch
+from gatewayd.store.batch import Batch
 
 _MAX_WAITING_NOTIFICATIONS = 256
 

@@ -11,7 +11,7 @@ from gatewayd.codec import Model, encode
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.errors import InvalidParams
 from gatewayd.names import clean_key
-from gatewayd.store.journal import Batch
+from gatewayd.store.batch import Batch
 from gatewayd.tasks import Tasks
 
 _ROWS_PER_NOTIFICATION = 200

@@ -151,6 +151,7 @@ class Endings:
             self.sessions.announce(descendant)
         for viewer in list(session.viewers):
             viewer.detach()
+        self.supervisor.forget(session)
         self.brought.forget(session)
         self.sessions.forget(session)
         log.info("session.deleted", session=session.key)

@@ -7,6 +7,7 @@ import structlog
 from gatewayd.access.client import Client, ClientRole
 from gatewayd.acp.face import AcpFace
 from gatewayd.acp.session_store import AcpSessionStore
+from gatewayd.acp.table import ACP_METHODS
 from gatewayd.api import METHODS
 from gatewayd.api.mcp import answer_mcp
 from gatewayd.api.table import EXTENSION_PREFIX, prepare
@@ -21,6 +22,11 @@ _OUR_NAMESPACES = (EXTENSION_PREFIX, *{name.partition(".")[0] + "." for name in 
 log = structlog.get_logger()
 
 
+def _may_write(method: str) -> bool:
+    entry = METHODS.get(method.removeprefix(EXTENSION_PREFIX)) or ACP_METHODS.get(method)
+    return entry is None or entry.changes
+
+
 class _Router:
     def __init__(self, gateway: Gateway, client: Client, ids: AcpSessionStore, lease_id: str | None) -> None:
         self._gateway = gateway
@@ -30,6 +36,8 @@ class _Router:
 
     async def request(self, request: Request) -> Any:
         gateway, client = self._gateway, self._client
+        if gateway.write_gate.is_shut() and _may_write(request.method):
+            await gateway.write_gate.opened()
         if self._lease_id:  # each time: a spare gains its rights when claimed, and loses them when closed
             client.own_session_key = gateway.backend.session_of(self._lease_id)
         if client.speaks_mcp:
@@ -42,7 +50,8 @@ class _Router:
 
     def notification(self, method: str, params: Any) -> None:
         if not self._client.speaks_mcp and not method.startswith(_OUR_NAMESPACES):
-            self._acp.notification(method, params)
+            # Through the gate, or a cancel would overtake its prompt.
+            self._gateway.write_gate.then(lambda: self._acp.notification(method, params))
 
 
 class Connections:

@@ -11,6 +11,7 @@ from gatewayd.store.store import Store
 from gatewayd.tasks import explain
 
 _TICK_SECONDS = 0.5
+_SYNC_SECONDS = 1  # what a power cut can cost; a shorter time would write each page more often
 _TIDY_SECONDS = 60
 
 
@@ -27,7 +28,7 @@ class Housekeeping:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
-            group.start_soon(self._repeat, self._sync_store, lambda: _TICK_SECONDS)
+            group.start_soon(self._repeat, self._sync_store, lambda: _SYNC_SECONDS)
             group.start_soon(self._repeat, self._free_idle_processes, lambda: _TICK_SECONDS)
             group.start_soon(self._repeat, self._tidy, self._tidy_seconds)
             while True:
@@ -38,6 +39,7 @@ class Housekeeping:
     async def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: Callable[[], float]) -> None:
         while True:
             try:
+                await self._gateway.write_gate.opened()
                 await chore()
             except Exception as error:
                 explain(error)
@@ -46,11 +48,15 @@ class Housekeeping:
 
     async def _sync_store(self) -> None:
         gateway = self._gateway
+        gateway.keeper.renew_notes()
         try:
-            await self.store.database.checkpoint()  # first: on a full disk, it is what lets the WAL be used again
-            gateway.scheduler.go_on()
-            gateway.sessions.flush()
-            self.store.runs.file_ended()
+            try:
+                gateway.scheduler.go_on()
+                gateway.sessions.flush()
+                self.store.runs.file_ended()
+                await gateway.keeper.store_what_is_new()
+            finally:  # on a full disk, it is what lets the WAL be used again
+                await self.store.database.checkpoint()
         except Exception:
             self.store_is_well = False
             raise

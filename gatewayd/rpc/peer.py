@@ -13,14 +13,13 @@ from typing import Any, Protocol
 from gatewayd.codec import check_shape, decode, encode
 from gatewayd.errors import Disconnected, GatewayError, Refused, RemoteError, RequestCancelled
 from gatewayd.rpc.channel import Channel
-from gatewayd.shapes import Json, dig
+from gatewayd.shapes import Json, RequestId, dig
 from gatewayd.tasks import explain
 from gatewayd.unread import leading_ids
 
-RequestId = int | str | None
-
 CANCEL_REQUEST = "$/cancel_request"
 _LINGER_SECONDS = 5
+_MAX_UNREAD_BYTES = 8 * 1024 * 1024  # past this much of our output, the other side's requests wait until it reads
 
 
 @dataclass(slots=True)
@@ -32,7 +31,7 @@ class Request:
 
 
 @dataclass(slots=True)
-class _Batch:
+class Batch:
     """Its answers go out in one array, once the last is there."""
 
     unfinished: int = 1  # its requests, and the reading of it
@@ -63,8 +62,6 @@ class Peer:
     handler: Handler
     cancel_method = CANCEL_REQUEST
     takes_batches = False  # of all that is spoken here, only MCP 2025-03-26 has them
-    # Past this much unread output, the other side's requests wait until it reads.
-    max_unread_bytes: float = 8 * 1024 * 1024
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
@@ -97,6 +94,9 @@ class Peer:
         request_id = self.next_request_id
         self.next_request_id += 1
         self.send(encode(_with_params({"jsonrpc": "2.0", "id": request_id, "method": method}, params)))
+        return self.await_answer(request_id)
+
+    def await_answer(self, request_id: int) -> asyncio.Future[Any]:
         answer = self._asked[request_id] = self._loop.create_future()
         answer.add_done_callback(lambda _: self._withdraw(request_id))
         return answer
@@ -143,7 +143,7 @@ class Peer:
     def _refuse(self, request_id: RequestId, error: GatewayError) -> None:
         self.send(error_response(request_id, error))
 
-    def _reply(self, answer: bytes, batch: _Batch | None, afterwards: Callable[[], object] | None = None) -> None:
+    def _reply(self, answer: bytes, batch: Batch | None, afterwards: Callable[[], object] | None = None) -> None:
         if batch:
             batch.answers.append(answer)
             batch.afterwards += [afterwards] if afterwards else []
@@ -160,6 +160,9 @@ class Peer:
     def _take_batch(self) -> None:
         """A subclass may take messages off the front of the inbox in bulk."""
 
+    def _must_wait(self) -> bool:
+        return not self.channel.writable and self.unread_bytes() > _MAX_UNREAD_BYTES
+
     def _input_finished(self) -> None:
         self._fail_requests(Disconnected())
         if self.channel.lost or not self._answering:
@@ -169,12 +172,11 @@ class Peer:
 
     def _pump(self) -> None:
         self._pumping = False
-        if self._inbox and not self.channel.writable and self.unread_bytes() > self.max_unread_bytes:
+        self._take_batch()
+        if self._inbox and self._must_wait():
             self._pumping = True
             self._loop.call_later(0.05, self._pump)
-            return
-        self._take_batch()
-        if self._inbox:
+        elif self._inbox:
             self._pumping = True
             try:
                 self._dispatch(self._inbox.popleft())
@@ -206,7 +208,7 @@ class Peer:
         limit = self.max_in_flight()
         if not 0 < len(messages) <= limit:
             raise Refused("invalid_request", f"A batch must hold from 1 to {limit} messages.")
-        batch = _Batch()
+        batch = Batch()
         for message in messages:
             try:
                 self._route(message, batch)
@@ -214,14 +216,14 @@ class Peer:
                 batch.answers.append(error_response(None, error))
         self._count_down(batch)
 
-    def _count_down(self, batch: _Batch) -> None:
+    def _count_down(self, batch: Batch) -> None:
         batch.unfinished -= 1
         if batch.answers and not batch.unfinished and not self.closed:
             self.send(b"[%b]" % b",".join(batch.answers))
             for afterwards in batch.afterwards:
                 afterwards()
 
-    def _route(self, message: Any, batch: _Batch | None = None) -> None:
+    def _route(self, message: Any, batch: Batch | None = None) -> None:
         if not isinstance(message, dict):
             raise Refused("invalid_request", "A message must be one JSON object; batches are not part of ACP.")
         request_id, method = message.get("id"), message.get("method")
@@ -259,7 +261,7 @@ class Peer:
     def _error_from(self, error: object) -> RemoteError:
         return RemoteError(error)
 
-    def _accept(self, request: Request, batch: _Batch | None) -> None:
+    def _accept(self, request: Request, batch: Batch | None) -> None:
         if len(self._answering) < (limit := self.max_in_flight()):
             self._answering[self._loop.create_task(self._answer(request, batch))] = request.id
             if batch:
@@ -273,7 +275,7 @@ class Peer:
             if answering == request_id and not task.cancelling():
                 task.cancel()
 
-    async def _answer(self, request: Request, batch: _Batch | None) -> None:
+    async def _answer(self, request: Request, batch: Batch | None) -> None:
         try:
             result = await self.handler.request(request)
             self._reply(encode({"jsonrpc": "2.0", "id": request.id, "result": result}), batch, request.after_response)

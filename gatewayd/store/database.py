@@ -7,6 +7,7 @@ cut after the next checkpoint.
 import asyncio
 import os
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -14,10 +15,12 @@ from anyio import to_thread
 
 from gatewayd.errors import StartupError
 from gatewayd.paths import open_private
+from gatewayd.store.gate import WriteGate
 from gatewayd.store.schema import MIGRATIONS
 
 _WAL_PAGES = 8192  # starting the WAL over stalls the loop for an fsync or three, so not before 32 MiB
 _SMALL_STEP_PAGES = 256
+_BUSY_SECONDS = 60  # for a write that has not waited at the gate
 # On macOS a plain fsync stops at the drive's cache, which may reorder writes. Elsewhere this changes nothing.
 _REAL_SYNCS = "PRAGMA checkpoint_fullfsync = ON; PRAGMA fullfsync = ON"
 
@@ -28,7 +31,7 @@ class Database:
         try:
             if not os.path.exists(path):
                 _create(path)
-            self._connection = sqlite3.connect(path, isolation_level=None)
+            self._connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None)
             _check_version(self._connection, path)
             self._connection.executescript(
                 f"""
@@ -46,6 +49,8 @@ class Database:
         self._checkpointing = asyncio.Lock()
         self._checkpointed_changes = 0
         self._depth = 0
+        self._afterwards: list[Callable[[bool], None]] = []
+        self.gate = WriteGate(path)
 
     def __enter__(self) -> None:
         """`with database:` is a transaction. Nested ones join the outer; none may span an await."""
@@ -57,12 +62,20 @@ class Database:
         self._depth -= 1
         if self._depth:
             return
+        committed = False
         try:
             if failure is None:
                 self.execute("COMMIT")
+                committed = True
         finally:
+            while self._afterwards:
+                self._afterwards.pop()(committed)
             if self._connection.in_transaction:
                 self.execute("ROLLBACK")
+
+    def afterwards(self, action: Callable[[bool], None]) -> None:
+        """When the transaction ends, tell it whether that was with a commit. It must not use the database."""
+        self._afterwards.append(action)
 
     def value(self, query: str, *parameters: object) -> Any:
         row = self.execute(query, parameters).fetchone()
@@ -95,6 +108,7 @@ class Database:
             _checkpoint(self._connection)
 
     async def _checkpoint_in_thread(self) -> int:
+        await self.gate.opened()
         # SQLite before 3.51.3 can lose commits if one connection resets the WAL just as another starts a checkpoint.
         # Only a fully copied WAL is reset, so after this write there is no reset until the checkpoint has ended.
         try:
@@ -114,11 +128,12 @@ class Database:
             await self._checkpoint_in_thread()
             self.execute("PRAGMA busy_timeout = 0")  # somebody's backup may be reading; do not wait for it
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            self.execute("PRAGMA busy_timeout = 5000")
+            self.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
     def close(self) -> None:
         self._checkpointer.close()
         self._connection.close()
+        self.gate.close()
 
 
 def find_damage(path: str) -> list[str]:

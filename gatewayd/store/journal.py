@@ -6,36 +6,19 @@ client is concatenation.
 """
 
 import asyncio
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Literal
 
+from gatewayd.store.batch import Batch
 from gatewayd.store.database import Database
-
-Role = Literal["agent", "user", "system", "end"]
+from gatewayd.store.tail import Tail
 
 _READ_BYTES = 256 * 1024
+_READ_ROWS = 256
 _ERASE_ROWS = 16
 _SEQ_BITS = 36
 _MAX_SEQ = 2**_SEQ_BITS - 1
-
-
-class Batch(NamedTuple):
-    last_seq: int
-    role: Role
-    mixed: bool  # holds kinds of update that are state, or that not every client may be sent
-    at: int
-    entries: list[bytes]
-
-    @property
-    def first_seq(self) -> int:
-        return self.last_seq - len(self.entries) + 1
-
-    def between(self, after: int, through: int) -> "Batch":
-        first = self.first_seq
-        if after < first and through >= self.last_seq:
-            return self
-        entries = self.entries[max(0, after + 1 - first) : max(0, through + 1 - first)]
-        return self._replace(last_seq=min(through, self.last_seq), entries=entries)
 
 
 def _places(session: int, lowest: int = 0, highest: int = _MAX_SEQ) -> tuple[int, int]:
@@ -44,35 +27,45 @@ def _places(session: int, lowest: int = 0, highest: int = _MAX_SEQ) -> tuple[int
 
 class Journal:
     def __init__(self, database: Database) -> None:
-        self._db = database
+        self.tails: dict[int, Tail] = {}  # by session
+        self.database = self._db = database
 
-    def append(self, session: int, batch: Batch) -> None:
-        row = (session << _SEQ_BITS | batch.last_seq, batch.role, batch.mixed, batch.at, b"\n".join(batch.entries))
-        self._db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", row)
+    def append(self, session: int, batches: Sequence[Batch] = ()) -> None:
+        """Behind the session's tail, which is stored with them."""
+        with self._db:
+            if tail := self.tails.get(session):
+                batches, writes = [*tail.batches, *batches], [*tail.writes, tail.write_bookmark]
+                self._db.afterwards(tail.take())
+                for write in writes:
+                    write()
+            for last_seq, role, mixed, at, entries in batches:
+                row = (session << _SEQ_BITS | last_seq, role, mixed, at, b"\n".join(entries))
+                self._db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", row)
 
     def last_seq(self, session: int) -> int:
+        if (tail := self.tails.get(session)) and tail.batches:
+            return tail.batches[-1].last_seq
         query = "SELECT max(place) FROM journal WHERE place BETWEEN ? AND ?"
         return int((self._db.value(query, *_places(session)) or 0) & _MAX_SEQ)
 
     def forward(self, session: int, after: int, through: int) -> Iterator[list[Batch]]:
         """The entries in a range, a bounded piece at a time. No cursor stays open, so the caller may await."""
-        while after < through and (batches := self._read(_places(session, lowest=after + 1), "ASC")):
+        while after < through and (batches := _piece(self._oldest_first(session, after))):
             yield [batch.between(after, through) for batch in batches if batch.first_seq <= through]
             after = batches[-1].last_seq
 
     def backward(self, session: int, after: int, through: int) -> Iterator[list[Batch]]:
         """As `forward`, newest batch first."""
-        query = "SELECT min(place) FROM journal WHERE place BETWEEN ? AND ?"
-        top = (self._db.value(query, *_places(session, lowest=through)) or through) & _MAX_SEQ
-        while after < min(top, through) and (batches := self._read(_places(session, after + 1, top), "DESC")):
+        while after < through and (batches := _piece(self._newest_first(session, after, through))):
             yield [batch.between(after, through) for batch in batches]
-            top = batches[-1].first_seq - 1
+            through = batches[-1].first_seq - 1
 
     def mark_loose_ends(self, session: int, from_seq: int) -> None:
-        self._db.execute("INSERT OR IGNORE INTO loose_ends VALUES (?, ?)", (session, from_seq))
+        query = "INSERT OR IGNORE INTO loose_ends VALUES (?, ?)"
+        self._db.gate.then(lambda: self._db.execute(query, (session, from_seq)))
 
     def unmark_loose_ends(self, session: int) -> None:
-        self._db.execute("DELETE FROM loose_ends WHERE session = ?", (session,))
+        self._db.gate.then(lambda: self._db.execute("DELETE FROM loose_ends WHERE session = ?", (session,)))
 
     def loose_ends(self) -> list[tuple[str, int]]:
         """Each marked session's key, and the seq from which to look."""
@@ -87,16 +80,34 @@ class Journal:
             if self._db.execute(step, (*_places(session), _ERASE_ROWS)).rowcount < _ERASE_ROWS:
                 self._db.execute("DELETE FROM erasing WHERE session = ?", (session,))
             await asyncio.sleep(0)
+            await self._db.gate.opened()
         if erased:
             await self._db.release_free_pages()
 
-    def _read(self, places: tuple[int, int], order: Literal["ASC", "DESC"]) -> list[Batch]:
-        query = f"SELECT * FROM journal WHERE place BETWEEN ? AND ? ORDER BY place {order} LIMIT 256"
-        batches, size = [], 0
-        cursor = self._db.execute(query, places)
-        for place, role, mixed, at, entries in cursor:
-            batches.append(Batch(place & _MAX_SEQ, role, bool(mixed), at, entries.split(b"\n")))
-            if (size := size + len(entries)) >= _READ_BYTES:
+    def _oldest_first(self, session: int, after: int) -> Generator[Batch, None, None]:
+        yield from self._rows(_places(session, lowest=after + 1), "ASC")
+        if tail := self.tails.get(session):
+            yield from tail.between(after, _MAX_SEQ)
+
+    def _newest_first(self, session: int, after: int, through: int) -> Generator[Batch, None, None]:
+        if tail := self.tails.get(session):
+            yield from reversed(tail.between(after, through))
+        query = "SELECT min(place) FROM journal WHERE place BETWEEN ? AND ?"
+        top = (self._db.value(query, *_places(session, lowest=through)) or through) & _MAX_SEQ
+        yield from self._rows(_places(session, after + 1, top), "DESC")
+
+    def _rows(self, places: tuple[int, int], order: Literal["ASC", "DESC"]) -> Iterator[Batch]:
+        query = f"SELECT * FROM journal WHERE place BETWEEN ? AND ? ORDER BY place {order}"
+        with closing(self._db.execute(query, places)) as cursor:
+            for place, role, mixed, at, entries in cursor:
+                yield Batch(place & _MAX_SEQ, role, bool(mixed), at, entries.split(b"\n"))
+
+
+def _piece(batches: Generator[Batch, None, None]) -> list[Batch]:
+    piece, size = [], 0
+    with closing(batches):
+        for batch in batches:
+            piece.append(batch)
+            if (size := size + sum(map(len, batch.entries))) >= _READ_BYTES or len(piece) == _READ_ROWS:
                 break
-        cursor.close()
-        return batches
+    return piece

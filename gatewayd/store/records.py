@@ -4,9 +4,10 @@ from typing import Any, Literal, get_args
 
 from msgspec import field
 
+from gatewayd.backend import Bookmark
 from gatewayd.codec import FrozenModel, Model
 from gatewayd.config import Permissions
-from gatewayd.shapes import Json
+from gatewayd.shapes import Json, RequestId
 
 SessionMode = Literal["persistent", "oneshot"]
 SessionState = Literal["idle", "running", "error"]
@@ -114,6 +115,8 @@ class RunRecord(Model, kw_only=True, omit_defaults=True):
     urgent: bool = False  # goes before the rest of the queue
     given_by: str | None = None  # the ancestor whose mode and environment the turn takes
     timeout_seconds: float | None = None
+    times_out_at: float | None = None  # on the monotonic clock, which any daemon that can adopt its agent shares
+    has_recap: bool = False  # it was sent behind a recap of the conversation
     reports_to_parent: bool = False
     result_of: str | None = None  # the child's run whose result this prompt hands over
     first_seq: int | None = None
@@ -133,6 +136,23 @@ class RunRecord(Model, kw_only=True, omit_defaults=True):
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "held", "starting", "running")
+
+
+class LiveRecord(Model, kw_only=True):
+    bookmark: Bookmark
+    may_be_adopted: bool
+    in_force: RuntimeOptions
+    remembers_something: bool
+    work_began_after: int | None  # if it is working outside a turn
+
+
+class RequestRecord(Model, kw_only=True, omit_defaults=True):
+    id: RequestId
+    method: str
+    params: Any = None  # as much of them as it takes to answer it after a restart
+    approval_id: str | None = None  # once the journal has the question
+    asked_at: int = 0
+    answer: Json | None = None  # once the journal has that
 
 
 class SubagentRecord(Model, kw_only=True):

@@ -130,4 +130,16 @@ MIGRATIONS = (
         SELECT json_extract(CAST(record AS TEXT), '$.acp.identity.acpxSessionId'), id FROM sessions
         WHERE json_valid(CAST(record AS TEXT));
     """,
+    """
+    -- A session's live agent, as of the same commit as the end of its journal. The rest is in that agent's spool.
+    CREATE TABLE live_agents (session INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE, record BLOB NOT NULL);
+
+    -- That agent's requests, from when they are read until their answers have been written.
+    CREATE TABLE open_requests (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        id BLOB NOT NULL,
+        record BLOB NOT NULL,
+        UNIQUE (session, id)
+    );
+    """,
 )

@@ -5,6 +5,7 @@ import uuid
 from gatewayd.store.database import Database
 from gatewayd.store.journal import Journal
 from gatewayd.store.leases import LeaseRows
+from gatewayd.store.live import LiveRows
 from gatewayd.store.runs import RunRows, SubagentRows
 from gatewayd.store.sessions import SessionRows
 from gatewayd.store.threads import ThreadRows
@@ -20,6 +21,7 @@ class Store:
         self.journal = Journal(self.database)
         self.runs = RunRows(self.database)
         self.subagents = SubagentRows(self.database)
+        self.live = LiveRows(self.database)
         self.leases = LeaseRows(self.database)
         self.tokens = TokenRows(self.database)
         self.transfer = TransferRows(self.database)

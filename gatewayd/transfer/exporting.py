@@ -8,7 +8,7 @@ from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
-from gatewayd.store.journal import Batch
+from gatewayd.store.batch import Batch
 from gatewayd.store.store import Store
 
 PIECE_CHARACTERS = 256 * 1024

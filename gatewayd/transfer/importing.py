@@ -16,7 +16,7 @@ from gatewayd.control.transcript.entries import MIXED_KINDS, kinds_of
 from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, InvalidParams
 from gatewayd.names import absolute_directory, clean_key, clean_name, clean_title
 from gatewayd.shapes import Json, dig
-from gatewayd.store.journal import Batch
+from gatewayd.store.batch import Batch
 from gatewayd.store.records import AcpSessionOwner, Identity, SessionAcpMeta, SessionRecord
 from gatewayd.store.store import Store
 from gatewayd.tasks import now_ms
@@ -252,7 +252,7 @@ class Import:
         staged.last_seq += len(entries)
         mixed = not MIXED_KINDS.isdisjoint(kinds_of(entries))
         at = self._milliseconds(staged.record.key, batch.at)
-        self._store.journal.append(staged.row_id, Batch(staged.last_seq, batch.role, mixed, at, entries))
+        self._store.journal.append(staged.row_id, [Batch(staged.last_seq, batch.role, mixed, at, entries)])
 
     def _trace_lineages(self) -> None:
         owners = {key: staged.record.owner for key, staged in self.staged.items()}

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from gatewayd.codec import Model
 from gatewayd.shapes import Json
-from gatewayd.store.journal import Role
+from gatewayd.store.batch import Role
 from gatewayd.store.records import Identity, RuntimeOptions, SessionMode
 
 Time = Annotated[float, Meta(ge=0, le=253_402_214_400_000)]  # epoch milliseconds, before the year 10000

@@ -41,7 +41,14 @@ class ClockedGateway(Daemon):
         store, current = Store(paths.database), Settings(load_config(paths))
         self._lock = take_lock(paths)
         backend = AcpxBackend(
-            BackendHost(paths.state_dir, store.gateway_instance_id, current, store.leases, self._lock)
+            BackendHost(
+                paths.state_dir,
+                store.gateway_instance_id,
+                current,
+                store.leases,
+                self._lock,
+                store.database.gate.is_shut,
+            )
         )
         self.clock, self.store = Clock(), store
         self.gateway = Gateway(paths, current, store, backend, self.clock)

@@ -38,6 +38,7 @@ class Daemon:
         self.process = None
         self._clients = []
         self._started = []
+        self._orphans = []
         for directory in (self.cwd, self.agent_home):
             directory.mkdir(parents=True)
         self.configure()
@@ -99,8 +100,14 @@ class Daemon:
         return self
 
     async def stop(self, number=signal.SIGTERM):
+        if number == signal.SIGKILL:
+            self.remember_tree(self.process.pid)
         self.process.send_signal(number)
         return await self.process.wait()
+
+    def remember_tree(self, pid):
+        """Of a daemon that is about to be killed. Wrappers that are still waiting for another are ended at `close`."""
+        self._orphans += psutil.Process(pid).children()
 
     async def crash(self):
         await self.stop(signal.SIGKILL)
@@ -183,6 +190,11 @@ class Daemon:
             with contextlib.suppress(psutil.NoSuchProcess):
                 tree += daemon.children(recursive=True)
                 daemon.terminate()
+        for wrapper in filter(is_running, self._orphans):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                tree += [wrapper, *wrapper.children(recursive=True)]
+                for agent in [] if daemons else wrapper.children():
+                    agent.kill()
         try:
             await until(lambda: not any(map(is_running, tree)), 15)
         finally:

@@ -1,14 +1,15 @@
-"""Holds one agent's process tree, and clears it when the agent or the daemon is gone.
+"""Holds one agent's process tree, and clears it when the agent is gone, or the daemon is and no other comes.
 
-    python -I -S wrapper.py LEASE_ID CONTROL_FD
+    python -I -S wrapper.py LEASE_ID CONTROL_FD STDIN_FD STDOUT_FD STDERR_FD
 
-The daemon copies this file into its state directory, so it may import the standard library only. Orders arrive on
-the control socket, one a line (see `order`), and reports go back as `started PID`, `failed ERRNO` or `exited STATUS`.
-The socket closing means that the daemon is gone.
+The daemon copies this file into its state directory, so it may import the standard library only. The last three are
+copies of the daemon's ends of the agent's pipes, which the wrapper never reads or writes. Orders and reports go over
+the control socket, one a line (see `message`), and its closing means that the daemon is gone.
+
+A wrapper outlives upgrades, of Python too. Any change to what is said after `started` needs a new `PROTOCOL`.
 """
 
 import ctypes
-import marshal
 import os
 import resource
 import select
@@ -19,7 +20,10 @@ import time
 LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_CHILD_SUBREAPER = 36
 SYS_PIDFD_SEND_SIGNAL, SYS_PIDFD_OPEN = 424, 434
+PROTOCOL = 1
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+GREETING_SECONDS = 2
+SOL_LOCAL, LOCAL_PEERPID = 0, 2  # macOS, <sys/un.h>
 
 
 class Process:
@@ -27,9 +31,23 @@ class Process:
         self.pid, self.parent, self.group, self.session, self.start = pid, parent, group, session, start
 
 
-def order(*fields: "str | float | list[str] | dict[str, str] | dict[str, int] | None") -> bytes:
-    """Both ends run the same interpreter, and marshal costs nothing to import."""
-    return marshal.dumps(fields).hex().encode() + b"\n"
+def message(verb: str, *words: str | bytes | float) -> bytes:
+    """Each word is in hex, so it may hold anything. Importing json would slow every start."""
+    encoded = (os.fsencode(word if isinstance(word, bytes) else str(word)).hex() for word in words)
+    return " ".join([verb, *encoded]).encode() + b"\n"
+
+
+def read_message(line: bytes) -> tuple[str, list[bytes]]:
+    verb, *words = line.decode().removesuffix("\n").split(" ")
+    return verb, [bytes.fromhex(word) for word in words]
+
+
+def wait_to_read(descriptors: list[int], seconds: float | None) -> list[int]:
+    """Not `select`, which takes no descriptor above 1,023. Ours have the numbers that they had in the daemon."""
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poller.poll(None if seconds is None else min(max(seconds, 0), 60) * 1000)]
 
 
 def read_process(pid: int) -> Process | None:
@@ -79,13 +97,113 @@ def all_processes() -> list[Process]:
     return [Process(pid, parent, group, 0, 0) for pid, parent, group in live if pid != ps.pid]
 
 
+def parent_and_command(pid: int) -> tuple[int, bytes]:
+    """Raises OSError or ValueError if it has ended."""
+    if sys.platform == "linux":
+        with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/cmdline", "rb") as command:
+            return int(stat.read().rpartition(b")")[2].split()[1]), command.read()
+    import subprocess
+
+    shown = subprocess.run(["/bin/ps", "-wwo", "ppid=,command=", "-p", str(pid)], capture_output=True, check=False)
+    parent, words = shown.stdout.split(None, 1)
+    return int(parent), words
+
+
+def is_in_an_agents_tree(pid: int) -> bool:
+    """All the wrappers of a state directory run this same file. Raises if the process itself has ended."""
+    script, (parent, _) = os.fsencode(sys.argv[0]), parent_and_command(pid)
+    while parent > 1:
+        try:
+            parent, command = parent_and_command(parent)
+        except (OSError, ValueError):
+            return False  # hidden from this user, so neither a wrapper nor below one
+        if script in command:
+            return True
+    return False
+
+
+def holds_the_lock(descriptor: int, lock_path: bytes) -> bool:
+    """`flock` belongs to the open file, so it succeeds on the holder's descriptor and fails on any other."""
+    import fcntl
+
+    if not os.path.samestat(os.fstat(descriptor), os.stat(lock_path)):
+        return False
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return True
+
+
+class Keeping:
+    """The wait for a next daemon, and the hand-over to it."""
+
+    def __init__(self, pipes: list[int]) -> None:
+        import socket
+
+        self.pipes = pipes
+        self.seconds = 0.0
+        self.lock_path = self.note = b""
+        self.deadline: float | None = None  # a daemon that takes the pipes and dies again does not move it
+        self.address = os.path.join(os.path.dirname(sys.argv[0]), f"{sys.argv[1]}.sock")
+        self.listener = socket.socket(socket.AF_UNIX)
+        os.chdir(os.path.dirname(self.address))  # the whole path may be too long for a socket address
+        self.listener.bind(os.path.basename(self.address))
+        os.chdir("/")
+        self.listener.listen()
+
+    def renew(self, seconds: bytes, lock_path: bytes, note: bytes) -> None:
+        self.seconds, self.lock_path, self.note, self.deadline = float(seconds), lock_path, note, None
+
+    def seconds_left(self) -> float:
+        self.deadline = self.deadline or time.monotonic() + self.seconds
+        return self.deadline - time.monotonic()
+
+    def hand_over(self) -> int | None:
+        """To whoever is connecting, if that is this directory's daemon. Return the new control socket."""
+        import socket
+
+        shown: list[int] = []
+        try:
+            with self.listener.accept()[0] as peer:
+                if sys.platform == "linux":
+                    credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                    pid = int.from_bytes(credentials[:4], sys.byteorder)
+                else:
+                    pid = peer.getsockopt(SOL_LOCAL, LOCAL_PEERPID)
+                if is_in_an_agents_tree(pid):
+                    return None
+                peer.settimeout(min(GREETING_SECONDS, max(self.seconds_left(), 0.01)))
+                peer.sendall(b"\n")  # a lock that was sent to a wrapper that does not read would stay held
+                greeting, shown, _, _ = socket.recv_fds(peer, 64, 1)
+                if greeting != message("adopt", PROTOCOL) or not shown or not holds_the_lock(shown[0], self.lock_path):
+                    return None
+                os.close(shown.pop())  # first, or the lock would outlive a daemon that dies now
+                socket.send_fds(peer, [b"\n"], self.pipes)
+                peer.sendall(message("note", self.note))
+                peer.setblocking(True)
+                return peer.detach()
+        except (OSError, ValueError):
+            return None
+        finally:
+            for descriptor in shown:
+                os.close(descriptor)
+
+    def close(self) -> None:
+        self.listener.close()
+        try:  # noqa: SIM105
+            os.unlink(self.address)
+        except OSError:
+            pass
+
+
 class Wrapper:
-    def __init__(self, control: int) -> None:
-        self.control = control
+    def __init__(self, control: int, pipes: list[int]) -> None:
+        self.control: int | None = control
+        self.pipes = pipes
+        self.keeping: Keeping | None = None
         self.unread = b""
         self.agent = 0
         self.agent_running = False
         self.grace = 0.0
+        self.env: dict[bytes, bytes] = {}
         self.limits: dict[str, int] = {}
         self.spared: dict[int, int] = {}  # pid -> start
         self.wakeup, wakeup_writer = os.pipe()
@@ -95,42 +213,70 @@ class Wrapper:
 
     def run(self) -> None:
         while not self.agent or self.agent_running:
-            ready = select.select([self.control, self.wakeup], [], [])[0]
-            if self.control in ready and not self.obey():
-                break
+            if self.control is not None:
+                ready = wait_to_read([self.control, self.wakeup], None)
+                if self.control in ready and not self.obey(self.control):
+                    os.close(self.control)
+                    self.control, self.unread = None, b""
+            elif self.keeping and (seconds := self.keeping.seconds_left()) > 0:
+                ready = wait_to_read([self.keeping.listener.fileno(), self.wakeup], seconds)
+                if self.keeping.listener.fileno() in ready:
+                    self.control = self.keeping.hand_over()
+            else:
+                return
             if self.wakeup in ready:
                 os.read(self.wakeup, 4096)
                 self.collect_children()
 
-    def obey(self) -> bool:
+    def obey(self, control: int) -> bool:
         """Carry out the orders that have arrived; False once there will be no more."""
         try:
-            data = os.read(self.control, 1 << 20)
+            data = os.read(control, 1 << 20)
         except ConnectionError:
             return False
         *lines, self.unread = (self.unread + data).split(b"\n")
-        for line in lines:
-            verb, *arguments = marshal.loads(bytes.fromhex(line.decode()))
+        for verb, words in map(read_message, lines):
             if verb == "spare":
-                self.spared[arguments[0]] = arguments[1]
+                self.spared[int(words[0])] = int(words[1])
+            elif verb == "keep":
+                self.keep(*words)
+            elif verb == "let-go":
+                self.let_go()
             elif verb == "settings":
-                self.take_settings(*arguments)
-            elif not self.start(*arguments):
+                self.take_settings(*words)
+            elif verb == "environment":
+                self.env = dict(zip(words[::2], words[1::2], strict=True))
+            elif not self.start(float(words[0]), words[1], words[2], words[3:]):
                 return False
         return bool(data)
 
-    def take_settings(self, umask: int | None, nice: int | None, limits: dict[str, int]) -> None:
-        """The client's, for the agent to inherit."""
-        self.limits = limits
-        if umask is not None:
-            os.umask(umask)
-        if nice is not None:
+    def keep(self, seconds: bytes, lock_path: bytes, note: bytes) -> None:
+        try:
+            self.keeping = self.keeping or Keeping(self.pipes)
+        except OSError:  # no daemon could find us, so there is none to wait for
+            return
+        self.keeping.renew(seconds, lock_path, note)
+
+    def let_go(self) -> None:
+        """Agents save their session at the end of their stdin, which cannot come while we hold it open."""
+        if self.keeping:
+            self.keeping.close()
+        self.keeping = None
+        while self.pipes:
+            os.close(self.pipes.pop())
+
+    def take_settings(self, umask: bytes, nice: bytes, *limits: bytes) -> None:
+        """The client's, for the agent to inherit. An empty word stands for none."""
+        self.limits = {name.decode(): int(value) for name, value in zip(limits[::2], limits[1::2], strict=True)}
+        if umask:
+            os.umask(int(umask))
+        if nice:
             try:  # noqa: SIM105 - only root may go below the daemon's
-                os.setpriority(os.PRIO_PROCESS, 0, nice)
+                os.setpriority(os.PRIO_PROCESS, 0, int(nice))
             except OSError:
                 pass
 
-    def start(self, program: str, argv: list[str], env: dict[str, str], cwd: str, grace: float) -> bool:
+    def start(self, grace: float, cwd: bytes, program: bytes, argv: list[bytes]) -> bool:
         self.grace = grace
         for number in FORWARDED:
             signal.signal(number, self.forward)
@@ -138,7 +284,8 @@ class Wrapper:
         try:
             os.chdir(cwd)
             # Python ignores these two, and an ignored signal would stay ignored in the agent.
-            self.agent = os.posix_spawn(program, argv, env, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+            restored = (signal.SIGPIPE, signal.SIGXFSZ)
+            self.agent = os.posix_spawn(program, argv, self.env, setpgroup=0, setsigdef=restored)
         except OSError as error:
             self.report("failed", error.errno or 0)
             return False
@@ -157,9 +304,10 @@ class Wrapper:
             os.kill(self.agent, number)
 
     def report(self, event: str, number: int) -> None:
-        try:  # noqa: SIM105 - importing contextlib would slow every start
-            os.write(self.control, f"{event} {number}\n".encode())
-        except OSError:
+        try:
+            if self.control is not None:
+                os.write(self.control, message(event, number))
+        except OSError:  # not `suppress`, as importing contextlib would slow every start
             pass
 
     def collect_children(self) -> bool:
@@ -206,7 +354,7 @@ class Wrapper:
                     warned.add((process.pid, process.start))
                     self.signal(process, signal.SIGTERM)
                     self.signal(process, signal.SIGCONT)
-            if select.select([self.wakeup], [], [], remaining if remaining > 0 else 0.1)[0]:
+            if wait_to_read([self.wakeup], remaining if remaining > 0 else 0.1):
                 os.read(self.wakeup, 4096)
 
     @staticmethod
@@ -240,14 +388,16 @@ def become_subreaper() -> None:
 
 
 def main() -> None:
-    control = int(sys.argv[2])
-    os.set_inheritable(control, False)
+    control, *pipes = map(int, sys.argv[2:])
+    for descriptor in (control, *pipes):
+        os.set_inheritable(descriptor, False)
     if sys.platform == "linux":
         become_subreaper()
-    wrapper = Wrapper(control)
+    wrapper = Wrapper(control, pipes)
     try:
         wrapper.run()
     finally:
+        wrapper.let_go()
         if wrapper.agent:
             wrapper.clear_tree()
 

@@ -23,22 +23,28 @@ class Accounts:
         self._sessions = sessions
         self._brought = brought
         self._spares = spares
-        self._applied: WeakKeyDictionary[Runtime, dict[str, tuple[str, Json]]] = (
-            WeakKeyDictionary()
-        )  # of `Login.settings`
+        # What each has had of a `Login.settings`.
+        self._applied: WeakKeyDictionary[Runtime, dict[str, tuple[str, Json]]] = WeakKeyDictionary()
         self._authenticated: WeakSet[Runtime] = WeakSet()  # `authenticate` has run on these
         self._refusing: WeakSet[LiveAgent] = WeakSet()  # these last answered with -32000
+
+    def applied_to(self, runtime: Runtime) -> dict[str, tuple[str, Json]]:
+        return self._applied.get(runtime, {})
+
+    def note_applied(self, runtime: Runtime, settings: dict[str, tuple[str, Json]]) -> None:
+        """By the last daemon."""
+        self._applied[runtime] = settings
 
     def is_refusing(self, agent: LiveAgent) -> bool:
         return agent in self._refusing
 
     def is_ready(self, agent: LiveAgent, login: Login) -> bool:
-        return agent not in self._refusing and self._applied.get(agent.runtime, {}) == login.settings
+        return agent not in self._refusing and self.applied_to(agent.runtime) == login.settings
 
     def must_be_replaced(self, agent: LiveAgent) -> bool:
         """A log-in made elsewhere, in a terminal say, may be read only at a start. And nothing unsets a setting."""
         wanted = self._brought.of(agent.session).login.settings
-        return agent in self._refusing or not self._applied.get(agent.runtime, {}).keys() <= wanted.keys()
+        return agent in self._refusing or not self.applied_to(agent.runtime).keys() <= wanted.keys()
 
     def check_known(self, session: Session) -> None:
         """Before its agent starts. The settings hold keys, so only their names outlive the daemon."""
@@ -62,7 +68,7 @@ class Accounts:
     async def set_up(self, runtime: Runtime, login: Login) -> None:
         """Set in this process what the connection has set in others."""
         for name, (method, params) in list(login.settings.items()):
-            if self._applied.get(runtime, {}).get(name) != (method, params):
+            if self.applied_to(runtime).get(name) != (method, params):
                 await self._send(runtime, method, params)
                 self._applied.setdefault(runtime, {})[name] = method, params
 

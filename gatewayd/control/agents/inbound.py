@@ -1,20 +1,15 @@
-"""Where everything that a session's agent sends goes: updates to the feed, requests to whoever can answer."""
+"""Where everything that a session's agent sends goes: updates to the feed, the rest to `AgentRequests`."""
 
 import sqlite3
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
-from anyio import to_thread
-
-from gatewayd.access.client import ELICIT, FILE_CAPABILITIES, WRITE_FILE, Client, answer_for_nobody
 from gatewayd.backend import RuntimeEvents
-from gatewayd.control.agents.files import serve_from_disk
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import Options
+from gatewayd.control.agents.requests import AgentRequests
 from gatewayd.control.agents.supervisor import Supervisor
-from gatewayd.control.approvals.pending import REQUEST_PERMISSION, Approvals
-from gatewayd.control.sessions.session import Viewer
 from gatewayd.control.transcript.entries import (
     MIXED_KINDS,
     OWN_KINDS,
@@ -26,15 +21,12 @@ from gatewayd.control.transcript.entries import (
     update_entry,
 )
 from gatewayd.control.transcript.loose_ends import FINISHED
-from gatewayd.errors import Disconnected, GatewayError, InvalidParams, RemoteError, RequestCancelled
-from gatewayd.shapes import dig, objects
+from gatewayd.errors import GatewayError
+from gatewayd.shapes import RequestId
 from gatewayd.tasks import explain
-
-ELICITATION_COMPLETE = "elicitation/complete"
 
 _INFO = "session_info_update"
 _NOT_HISTORY = STATE_KINDS | OWN_KINDS
-_ZED_DROPPED_THE_THREAD = "entity released"
 
 
 def _is_work(head: Head) -> bool:
@@ -42,13 +34,31 @@ def _is_work(head: Head) -> bool:
     return head.kind not in STATE_KINDS and not (head.kind in TOOL_KINDS and head.status in FINISHED)
 
 
+def _state_updates(entries: list[bytes], heads: list[Head]) -> list[bytes]:
+    """Only the last of each kind counts, except for session info, whose updates are partial."""
+    last = {
+        index if head.kind == _INFO else head.kind: index
+        for index, head in enumerate(heads)
+        if head.kind in STATE_KINDS
+    }
+    return [entries[index] for index in sorted(last.values())]
+
+
+def _with_title(entries: list[bytes], heads: list[Head], title: str | None) -> tuple[list[bytes], list[Head]]:
+    """The user's title follows each of the agent's, wherever a read happens to end."""
+    title_entry, entries_now, heads_now = update_entry(_INFO, title=title), [], []
+    for entry, head in zip(entries, heads, strict=True):
+        entries_now += [entry, title_entry] if head.kind == _INFO else [entry]
+        heads_now += [head, head] if head.kind == _INFO else [head]
+    return entries_now, heads_now
+
+
 @dataclass(eq=False)
 class Inbound(RuntimeEvents):
     agent: LiveAgent
     supervisor: Supervisor
     options: Options
-    approvals: Approvals
-    _asked_to_open: WeakValueDictionary[str, Client] = field(default_factory=WeakValueDictionary)  # by elicitationId
+    requests: AgentRequests
 
     def updates(self, entries: list[bytes]) -> None:
         agent, session, heads = self.agent, self.agent.session, heads_of(entries)
@@ -59,51 +69,30 @@ class Inbound(RuntimeEvents):
             entries = [entry for entry, head in zip(entries, heads, strict=True) if self._keeps(head.kind)]
             heads = [head for head in heads if self._keeps(head.kind)]
             kinds = {head.kind for head in heads}
-        if not entries or session.deleted:
+        if session.deleted:
             return
         if (agent.takes_a_prompt or agent.phase == "stuck") and any(map(_is_work, heads)):
             self.supervisor.note_work(agent)
         try:
             if not kinds.isdisjoint(STATE_KINDS):
-                self._note_state(entries, [head.kind for head in heads])
+                session.feed.journal.database.gate.then(partial(self._note_state, _state_updates(entries, heads)))
+            if _INFO in kinds and session.record.title_is_users:
+                entries, heads = _with_title(entries, heads, session.record.title)
             if not kinds.isdisjoint(TOOL_KINDS):
                 session.loose_ends.note(heads)
                 self._note_timers(entries, heads)
-            session.feed.append("agent", entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
+            self._append(entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
         except sqlite3.Error as error:
             agent.runtime.abandon(explain(error))  # it must not work on where nobody can see
 
     def notification(self, method: str, params: Any) -> None:
-        audience = self._audience(method, params)
-        if method == ELICITATION_COMPLETE:
-            asked = self._asked_to_open.pop(str(dig(params, "elicitationId")), None)
-            audience = [viewer for viewer in audience if viewer.client is asked]
-        for viewer in audience:
-            viewer.relay(method, params)
+        self.requests.notification(method, params)
 
-    async def request(self, method: str, params: Any) -> Any:
-        agent = self.agent
-        if method == REQUEST_PERMISSION:
-            if not isinstance(dig(params, "options"), list) or not isinstance(dig(params, "toolCall"), dict):
-                raise InvalidParams("invalid_params", "A permission request needs a `toolCall` and `options`.")
-            if agent.phase in ("cancelling", "stuck", "closing"):
-                return self.approvals.refuse(agent.session, params)
-            answer = await self.approvals.ask(agent.session, params)
-            chosen = [
-                each
-                for each in objects(params["options"])
-                if each.get("optionId") == dig(answer, "outcome", "optionId")
-            ]
-            agent.remembers_something |= any(str(option.get("kind")).endswith("_always") for option in chosen)
-            return answer
-        if agent.phase == "stuck":
-            raise RequestCancelled
-        if method in FILE_CAPABILITIES:
-            return await self._file(method, params)
-        audience = self._audience(method, params)
-        if audience and method == ELICIT and (elicitation_id := dig(params, "elicitationId")):
-            self._asked_to_open[str(elicitation_id)] = audience[-1].client
-        return await audience[-1].ask(method, params) if audience else answer_for_nobody(method)
+    async def request(self, method: str, params: Any, request_id: RequestId) -> Any:
+        return await self.requests.answer(method, params, request_id)
+
+    def answered(self, request_id: RequestId) -> None:
+        self.requests.answered(request_id)
 
     def exited(self, error: GatewayError) -> None:
         self.supervisor.exited(self.agent, error)
@@ -118,37 +107,22 @@ class Inbound(RuntimeEvents):
             return False
         return kind not in OWN_KINDS
 
-    def _note_state(self, entries: list[bytes], kinds: list[str]) -> None:
-        """Only the last of each kind counts, except for session info, whose updates are partial."""
-        record, last = self.agent.session.record, {kind: index for index, kind in enumerate(kinds)}
-        partial = [index for index, kind in enumerate(kinds) if kind == _INFO] if _INFO in last else []
-        for index in sorted({*partial, *(last[kind] for kind in STATE_KINDS & last.keys())}):
-            self.options.note_update(self.agent, parse(entries[index]))
-        if partial and record.title_is_users:
-            entries.append(update_entry(_INFO, title=record.title))
+    def _append(self, entries: list[bytes], *, mixed: bool) -> None:
+        """A replay of the spool keeps everything, so where some is left out the commit cannot wait."""
+        agent, feed = self.agent, self.agent.session.feed
+        if agent.runtime.is_spooled and agent.phase not in ("configuring", "closing"):
+            if entries:
+                feed.append_spooled("agent", entries, mixed=mixed)
+        elif entries:
+            feed.append("agent", entries, mixed=mixed)
+        else:
+            feed.store_tail()
+
+    def _note_state(self, entries: list[bytes]) -> None:
+        for entry in entries:
+            self.options.note_update(self.agent, parse(entry))
 
     def _note_timers(self, entries: list[bytes], heads: list[Head]) -> None:
         if pattern := self.agent.traits.timer_call:
             starts = (entry for entry, head in zip(entries, heads, strict=False) if head.kind == "tool_call")
             self.agent.remembers_something |= any(map(pattern.search, starts))
-
-    def _audience(self, method: str, params: Any) -> list[Viewer]:
-        """The last to prompt comes last."""
-        viewers = self.agent.session.viewers
-        return [viewer for viewer in viewers if viewer.answers_requests and viewer.client.accepts(method, params)]
-
-    async def _file(self, method: str, params: Any) -> Any:
-        """An editor that has the thread open may have unsaved changes, whether or not it has prompted."""
-        for editor in reversed(self._audience(method, params)):
-            try:
-                return await editor.ask(method, params)
-            except Disconnected:
-                if method == WRITE_FILE:  # the editor may have made it, and more since
-                    raise
-            except RemoteError as error:
-                if not (error.says_unknown(str(editor.session_id)) or _ZED_DROPPED_THE_THREAD in error.words):
-                    raise
-        record = self.agent.session.record
-        directories = (record.cwd, *record.additional_directories)
-        umask = self.agent.runtime.launch.env.settings.umask
-        return await to_thread.run_sync(serve_from_disk, method, params, directories, umask)

@@ -11,7 +11,7 @@ from gatewayd.control.sessions.brought import Brought
 from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError, IllegalMove
 from gatewayd.shapes import Json
-from gatewayd.store.records import RuntimeOptions
+from gatewayd.store.records import LiveRecord, RuntimeOptions
 
 Phase = Literal["restoring", "configuring", "idle", "background", "prompting", "cancelling", "stuck", "closing"]
 
@@ -95,7 +95,25 @@ class LiveAgent:
         self.check_alive()
         if self._phase != "prompting":
             self._go("prompting")
-        return self.runtime.start_request("session/prompt", {**request, "sessionId": None})
+        return self.runtime.send_prompt(request)
+
+    def was_adopted(self, record: LiveRecord, *, in_a_turn: bool) -> None:
+        self.in_force, self.remembers_something = record.in_force, record.remembers_something
+        self._go("idle")
+        if in_a_turn:
+            self._go("prompting")
+        elif record.work_began_after is not None:
+            self.work_began_after = record.work_began_after
+            self._go("background")
+
+    def as_record(self) -> LiveRecord:
+        return LiveRecord(
+            bookmark=self.runtime.bookmark(),
+            may_be_adopted=self._phase not in ("stuck", "closing"),
+            in_force=self.in_force,
+            remembers_something=self.remembers_something,
+            work_began_after=self.work_began_after if self._phase == "background" else None,
+        )
 
     def was_told_to_stop(self) -> None:
         self._go("cancelling" if self._phase == "prompting" else "idle")

@@ -10,6 +10,7 @@ from gatewayd.backend import Launch, Runtime
 from gatewayd.control.agents.accounts import Accounts
 from gatewayd.control.agents.capacity import Capacity
 from gatewayd.control.agents.environments import Environments
+from gatewayd.control.agents.keeping import Keeper
 from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.spares import Spares
@@ -31,6 +32,7 @@ class Logins:
     environments: Environments
     accounts: Accounts
     brought: BroughtBySession
+    keeper: Keeper
 
     async def launch_for(self, client: Client) -> Launch:
         assert client.agent_id is not None
@@ -67,6 +69,7 @@ class Logins:
         for session in sessions:
             self.brought.adopt_login(session, client)
             self.accounts.note_choice(session)
+        self.keeper.renew_notes()  # before the answer, or a crash could bring the last account back
         return {} if result is None else result
 
     async def forward(self, client: Client, method: str, params: Any, sessions: list[Session]) -> Any:

@@ -104,6 +104,7 @@ class Options:
         return result
 
     def set_title(self, session: Session, title: str | None, origin: Viewer | None = None) -> None:
+        session.feed.store_tail()  # the user's title is repeated after each of the agent's
         session.record.title = clean_title(title or "")
         session.record.title_is_users = session.record.title is not None
         self._sessions.save(session)

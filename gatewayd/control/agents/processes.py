@@ -62,6 +62,9 @@ class Processes:
             raise
         return runtime
 
+    def adopt(self, runtime: Runtime) -> None:
+        self._running.add(runtime)
+
     def close_soon(self, runtime: Runtime, reason: str, *, graceful: bool = True) -> None:
         """`graceful` gives the agent a moment to write its own session down."""
         if runtime in self._running:
@@ -72,6 +75,9 @@ class Processes:
 
     async def close(self, runtime: Runtime, reason: str, *, graceful: bool = True) -> None:
         self.close_soon(runtime, reason, graceful=graceful)
+        await self.until_closed(runtime)
+
+    async def until_closed(self, runtime: Runtime) -> None:
         if closing := self._closing.get(runtime):
             await outcome_of(closing)
 

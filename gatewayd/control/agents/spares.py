@@ -46,6 +46,7 @@ class Spares:
         self._launcher = launcher
         self._tasks = tasks
         self._clock = clock
+        self.are_wanted = True  # not by a daemon that is about to hand over
         self._spares: list[_Spare] = []
         self._logged_in: WeakSet[Login] = WeakSet()
 
@@ -128,7 +129,8 @@ class Spares:
         """If there already is one, that is kept for longer."""
         if spare := self._matching(launch, login):
             spare.expires_at = self._clock() + SPARE_SECONDS
-        return spare is None and self._catalogue.config(launch.agent_id).warm and (stamp.is_whole or login.connected)
+        is_warm = self.are_wanted and self._catalogue.config(launch.agent_id).warm
+        return spare is None and is_warm and (stamp.is_whole or login.connected)
 
     def _matching(self, launch: Launch, login: Login) -> _Spare | None:
         self._drop_failed()

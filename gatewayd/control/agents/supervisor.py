@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import structlog
 
 from gatewayd.backend import Backend
+from gatewayd.control.agents.keeping import Keeper
 from gatewayd.control.agents.keyed_queue import KeyedAsyncQueue
 from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.processes import Processes
@@ -44,6 +45,7 @@ class Supervisor:
         processes: Processes,
         sessions: Sessions,
         approvals: Approvals,
+        keeper: Keeper,
         tasks: Tasks,
         clock: Clock,
     ) -> None:
@@ -51,6 +53,7 @@ class Supervisor:
         self._processes = processes
         self._sessions = sessions
         self._approvals = approvals
+        self._keeper = keeper
         self._tasks = tasks
         self._clock = clock
         self._agents: RuntimeCache[LiveAgent] = RuntimeCache(clock)
@@ -69,6 +72,10 @@ class Supervisor:
 
     def has_process(self, session: Session) -> bool:
         return session.key in self._agents or session.key in self._starts
+
+    def starting(self) -> list[str]:
+        """The keys of the sessions whose agent is on its way."""
+        return list(self._starts)
 
     def agents(self, unused_for: float = 0) -> list[LiveAgent]:
         """The least recently used first."""
@@ -109,9 +116,9 @@ class Supervisor:
         """Returns once its processes have gone. If that wait is cancelled, the session's slot is still held for it."""
         self._retire(agent)
         self._processes.close_soon(agent.runtime, "open-failed", graceful=False)
-        self._tasks.spawn(self._hold_slot_until_gone(agent.session.key, agent, "open-failed"))
+        self._tasks.spawn(self._hold_slot_until_gone(agent.session.key, agent))
         with suppress(GatewayError):
-            await self._processes.close(agent.runtime, "open-failed", graceful=False)
+            await self._processes.until_closed(agent.runtime)
 
     # Working
 
@@ -183,7 +190,7 @@ class Supervisor:
         if agent := self._agents.pop(session.key):
             self._retire(agent)
             self._processes.close_soon(agent.runtime, reason, graceful=graceful)
-        return self._tasks.spawn(self._hold_slot_until_gone(session.key, agent, reason))
+        return self._tasks.spawn(self._hold_slot_until_gone(session.key, agent))
 
     def exited(self, agent: LiveAgent, error: GatewayError) -> None:
         key = agent.session.key
@@ -196,9 +203,14 @@ class Supervisor:
         if self.agent_of(agent.session) is agent:
             self.close(agent.session, "agent-exited", graceful=False)
 
+    def forget(self, session: Session) -> None:
+        """Once its row is deleted."""
+        self._keeper.forget(session)
+
     def _retire(self, agent: LiveAgent) -> None:
         session = agent.session
         agent.is_being_closed()
+        self._keeper.let_go(agent)
         self._approvals.cancel(session)
         if not session.deleted:
             with unless_store_fails():  # the mark stays, so the next start closes them
@@ -211,7 +223,7 @@ class Supervisor:
             with unless_store_fails():
                 session.loose_ends.unmark_if_none()
 
-    async def _hold_slot_until_gone(self, key: str, agent: LiveAgent | None, reason: str) -> None:
+    async def _hold_slot_until_gone(self, key: str, agent: LiveAgent | None) -> None:
         async with self._slots.slot(key):
             if agent:
-                await self._processes.close(agent.runtime, reason)
+                await self._processes.until_closed(agent.runtime)

@@ -7,6 +7,7 @@ from typing import Any
 from gatewayd.access.client import FILE_CAPABILITIES, Client, answer_for_nobody
 from gatewayd.backend import Runtime, RuntimeEvents
 from gatewayd.errors import GatewayError, MethodNotFound
+from gatewayd.shapes import RequestId
 
 
 class Unclaimed:
@@ -22,8 +23,11 @@ class Unclaimed:
     def notification(self, method: str, params: Any) -> None:
         self.notifications.append((method, params))
 
-    async def request(self, method: str, params: Any) -> Any:
+    async def request(self, method: str, params: Any, request_id: RequestId) -> Any:
         raise MethodNotFound(method)
+
+    def answered(self, request_id: RequestId) -> None:
+        pass
 
     def exited(self, error: GatewayError) -> None:
         self._on_exit()
@@ -40,7 +44,7 @@ class ToClient(Unclaimed):
         if self._client.peer.channel.writable and self._client.accepts(method, params):
             self._client.peer.notify(method, params)
 
-    async def request(self, method: str, params: Any) -> Any:
+    async def request(self, method: str, params: Any, request_id: RequestId) -> Any:
         if method in FILE_CAPABILITIES or not self._client.accepts(method, params):  # files need a session
             return answer_for_nobody(method)
         return await self._client.peer.request(method, with_request_id(params, self._client))

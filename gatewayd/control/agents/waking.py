@@ -13,9 +13,11 @@ from gatewayd.control.agents.configuring import is_configured
 from gatewayd.control.agents.environments import Environments
 from gatewayd.control.agents.eviction import Eviction
 from gatewayd.control.agents.inbound import Inbound
+from gatewayd.control.agents.keeping import Keeper
 from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.live_agent import Beginning, LiveAgent
 from gatewayd.control.agents.options import Options
+from gatewayd.control.agents.requests import AgentRequests
 from gatewayd.control.agents.restoring import Restorer
 from gatewayd.control.agents.supervisor import Started, Supervisor
 from gatewayd.control.agents.unclaimed import give_events_to
@@ -41,6 +43,7 @@ class Waker:
     restorer: Restorer
     options: Options
     approvals: Approvals
+    keeper: Keeper
 
     def ready_agent(self, session: Session, *, for_editor: bool) -> LiveAgent | None:
         """Its agent, if that could be sent a prompt at once."""
@@ -95,9 +98,11 @@ class Waker:
             )
             agent = LiveAgent(session, runtime, self.launcher.traits(launch.agent_id), began_with)
             try:
-                give_events_to(runtime, Inbound(agent, self.supervisor, self.options, self.approvals))
+                requests = AgentRequests(agent, self.keeper, self.approvals)
+                give_events_to(runtime, Inbound(agent, self.supervisor, self.options, requests))
                 response = await self.restorer.open(agent, brought)
                 agent.check_alive()
+                self.keeper.keep(agent)
             except BaseException:
                 await self.supervisor.failed_to_start(agent)
                 raise

@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from gatewayd.access.client import Client
 from gatewayd.control.approvals.policy import CANCELLED, Policy, automatic_answer, selected
 from gatewayd.control.sessions.registry import Sessions
@@ -15,6 +17,8 @@ from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.control.transcript.entries import answer_entry, approval_entry
 from gatewayd.errors import InvalidParams, NotFound
 from gatewayd.shapes import Json, dig, objects
+from gatewayd.store.records import RequestRecord
+from gatewayd.store.store import Store
 from gatewayd.tasks import Tasks, now_ms, unless_store_fails
 
 REQUEST_PERMISSION = "session/request_permission"
@@ -26,6 +30,7 @@ _LEAVING_SECONDS = 0.5  # in which a client that is leaving also withdraws its p
 class Approval:
     session: Session
     request: Json
+    stored: RequestRecord | None
     id: str = field(default_factory=lambda: f"approval-{os.urandom(6).hex()}")
     created_at: int = field(default_factory=now_ms)
     answer: asyncio.Future[Json] = field(default_factory=asyncio.Future)
@@ -36,8 +41,9 @@ class Approval:
 
 
 class Approvals:
-    def __init__(self, sessions: Sessions, policy: Policy, tasks: Tasks) -> None:
+    def __init__(self, store: Store, sessions: Sessions, policy: Policy, tasks: Tasks) -> None:
         self.watchers: set[Callable[[], None]] = set()
+        self._store = store
         self._sessions = sessions
         self._policy = policy
         self._tasks = tasks
@@ -49,12 +55,18 @@ class Approvals:
     def waiting_in(self, session: Session) -> list[Approval]:
         return [approval for approval in self.pending() if approval.session is session]
 
-    async def ask(self, session: Session, request: Json) -> Json:
-        approval, permissions = Approval(session, request), self._policy.permissions(session)
-        if answer := automatic_answer(permissions, request):
-            return _answered_at_once(approval, answer, f"policy:{permissions}")
-        session.loose_ends.mark()
-        _journal(approval, approval_entry(approval.id, request))
+    async def ask(self, session: Session, request: Json, stored: RequestRecord | None = None) -> Json:
+        """`stored` is the agent's request, which the last daemon may already have put to people, or answered."""
+        if stored and stored.answer:
+            return stored.answer
+        approval, permissions = Approval(session, request, stored), self._policy.permissions(session)
+        if stored and stored.approval_id:
+            approval.id, approval.created_at = stored.approval_id, stored.asked_at
+        elif answer := automatic_answer(permissions, request):
+            return self._answered_at_once(approval, answer, f"policy:{permissions}")
+        else:
+            session.loose_ends.mark()
+            self._journal(approval, [approval_entry(approval.id, request)], None)
         self._open[approval.id] = approval
         try:
             for audience in (session, *self._sessions.ancestors(session)):
@@ -67,12 +79,12 @@ class Approvals:
             for offer in approval.offers:
                 offer.cancel()  # which withdraws the request from that client
             if approval.answer.cancelled():
-                _note_cancelled(approval, "agent")
+                self._note_cancelled(approval, "agent")
             self._announce(session)
 
-    def refuse(self, session: Session, request: Json) -> Json:
+    def refuse(self, session: Session, request: Json, stored: RequestRecord | None) -> Json:
         """For an agent that has been told to stop."""
-        return _answered_at_once(Approval(session, request), CANCELLED, "gatewayd")
+        return self._answered_at_once(Approval(session, request, stored), CANCELLED, "gatewayd")
 
     def offer_pending(self, viewer: Viewer) -> None:
         """To a client that has just attached."""
@@ -87,11 +99,11 @@ class Approvals:
         if approval.option(option_id) is None:
             choices = ", ".join(str(option.get("optionId")) for option in objects(approval.request["options"]))
             raise InvalidParams("unknown_option", f"That approval's options are: {choices}.")
-        _settle(approval, selected(option_id), client)
+        self._settle(approval, selected(option_id), client)
 
     def cancel(self, session: Session) -> None:
         for approval in self.waiting_in(session):
-            _note_cancelled(approval, "gatewayd")
+            self._note_cancelled(approval, "gatewayd")
             approval.answer.set_result(CANCELLED)
 
     def _offer(self, approval: Approval, viewer: Viewer) -> None:
@@ -109,11 +121,38 @@ class Approvals:
         answer = await viewer.ask(REQUEST_PERMISSION, request)  # an error ends this offer, and answers nothing
         outcome, option_id = dig(answer, "outcome", "outcome"), dig(answer, "outcome", "optionId")
         cancelled = outcome == "cancelled" and await _means_to_cancel(viewer, approval)
+        await self._store.database.gate.opened()
         while not approval.answer.done() and (cancelled or (outcome == "selected" and approval.option(option_id))):
             with unless_store_fails():
-                return _settle(approval, answer, viewer.client)
+                return self._settle(approval, answer, viewer.client)
             await asyncio.sleep(_STORE_RETRY_SECONDS)  # an editor cannot be told that its answer failed
         return None
+
+    def _settle(self, approval: Approval, answer: Json, client: Client) -> None:
+        """Store, then send: if the store fails, the request goes on waiting."""
+        by = f"token:{client.token.name}" if client.token else "local"
+        self._journal(approval, [_answer_entry(approval, answer, by)], answer)
+        approval.answer.set_result(answer)
+
+    def _answered_at_once(self, approval: Approval, answer: Json, by: str) -> Json:
+        entries = [approval_entry(approval.id, approval.request), _answer_entry(approval, answer, by)]
+        self._journal(approval, entries, answer)
+        return answer
+
+    def _note_cancelled(self, approval: Approval, by: str) -> None:
+        with unless_store_fails():  # it grants nothing, and must work on a full disk
+            self._journal(approval, [_answer_entry(approval, CANCELLED, by)], CANCELLED)
+
+    def _journal(self, approval: Approval, entries: list[bytes], answer: Json | None) -> None:
+        session = approval.session
+
+        def note_in_the_request() -> None:
+            if approval.stored:
+                now = replace(approval.stored, approval_id=approval.id, asked_at=approval.created_at, answer=answer)
+                self._store.live.update_request(session.row_id, now)
+
+        if not session.deleted:
+            session.feed.append("system", entries, mixed=True, along=note_in_the_request)
 
     def _announce(self, session: Session) -> None:
         self._sessions.announce(session)  # its activity has changed
@@ -130,28 +169,7 @@ async def _means_to_cancel(viewer: Viewer, approval: Approval) -> bool:
     return viewer.session is approval.session and viewer.attached and viewer.open_prompts > 0
 
 
-def _settle(approval: Approval, answer: Json, client: Client) -> None:
-    """Store, then send: if the store fails, the request goes on waiting."""
-    _journal(approval, _answer_entry(approval, answer, f"token:{client.token.name}" if client.token else "local"))
-    approval.answer.set_result(answer)
-
-
-def _answered_at_once(approval: Approval, answer: Json, by: str) -> Json:
-    _journal(approval, approval_entry(approval.id, approval.request), _answer_entry(approval, answer, by))
-    return answer
-
-
-def _note_cancelled(approval: Approval, by: str) -> None:
-    with unless_store_fails():  # it grants nothing, and must work on a full disk
-        _journal(approval, _answer_entry(approval, CANCELLED, by))
-
-
 def _answer_entry(approval: Approval, answer: Json, by: str) -> bytes:
     chosen = dig(answer, "outcome", "outcome") == "selected"
     option = approval.option(dig(answer, "outcome", "optionId")) if chosen else None
     return answer_entry(approval.id, approval.request, option, by)
-
-
-def _journal(approval: Approval, *entries: bytes) -> None:
-    if not approval.session.deleted:
-        approval.session.feed.append("system", list(entries), mixed=True)

@@ -1,4 +1,4 @@
-"""The unfinished runs. Each step of one is committed, with its journal entries, before anyone is told of it."""
+"""The unfinished runs. Each step of one, with its entries, is safe from a crash before anyone is told of it."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -21,6 +21,7 @@ from gatewayd.redaction import without_keys
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import RunEnding, RunRecord, RunState
 from gatewayd.store.store import Store
+from gatewayd.store.tail import Tail
 from gatewayd.tasks import unless_store_fails
 
 _ANSWERED = ("done", "cancelled")
@@ -47,12 +48,14 @@ class Ledger:
         self._sessions = sessions
         self._reports = reports
         self.unstored: deque[_Unstored] = deque()
+        self._in_tails: dict[str, Run] = {}  # ended, by runId
 
     def runs_of(self, session: Session) -> list[Run]:
         return [self.unfinished[record.run_id] for record in session.runs]
 
     def record_of(self, run_id: str) -> RunRecord | None:
-        run = self.unfinished.get(run_id) or next((each.run for each in self.unstored if each.run.id == run_id), None)
+        run = self.unfinished.get(run_id) or self._in_tails.get(run_id)
+        run = run or next((each.run for each in self.unstored if each.run.id == run_id), None)
         return run.record if run else self._store.runs.get(run_id)
 
     def load(self) -> None:
@@ -126,9 +129,16 @@ class Ledger:
             notice = notices.ending_notice(run, was_sent=was == "running")
         else:
             notice = [] if unmarked else notices.not_sent_notice(run, dig(request, "prompt"))
-        self.unstored.append(step := _Unstored(run, True, notice))
+        step = _Unstored(run, True, notice)
         if had_begun:
             self._note_outcome(step, run.error if ending != "interrupted" else None, failed=ending == "failed")
+        tail = run.session.feed.open_tail()
+        if tail and ending == "done" and not (notice or step.changes_row or record.reports_to_parent or self.unstored):
+            self._end_in_tail(run, tail)
+        else:
+            self.unstored.append(step)
+            if tail:  # until this is stored, a replay would put it before whatever the agent says next
+                tail.is_open = False
         self.outcomes[ending] += not unmarked
         level = log.debug if ending == "done" or unmarked else log.info
         level("run.ended", session=run.session.key, run_id=run.id, status=ending, reason=run.error and run.error.reason)
@@ -149,6 +159,24 @@ class Ledger:
         hand_overs = [] if step.run.session.deleted else self._store_step(step)
         self.unstored.popleft()
         return hand_overs
+
+    def _end_in_tail(self, run: Run, tail: Tail) -> None:
+        """The usual ending follows from the agent's answer alone, and that is in its spool."""
+
+        def forget(committed: bool) -> None:
+            if committed:
+                del self._in_tails[run.id]
+
+        def save() -> None:
+            self._save(run.session, run.record)
+            self._store.database.afterwards(forget)
+
+        self._in_tails[run.id] = run
+        run.record.last_seq = run.session.feed.head + 1
+        tail.writes.append(save)
+        self._sessions.touch(run.session)
+        with unless_store_fails():  # it stays in the tail
+            run.session.feed.append_spooled("end", notices.turn_end(run), mixed=True)
 
     def _note_outcome(self, step: _Unstored, error: GatewayError | None, *, failed: bool) -> None:
         session = step.run.session

@@ -1,9 +1,11 @@
 """One turn at a time in each session: when a run begins, how it is stopped, and what follows its end."""
 
 import asyncio
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from gatewayd.access.client import Client
 from gatewayd.config import Settings
@@ -70,6 +72,18 @@ class Scheduler:
             self._begin_next_soon(session)
         self.store_endings_and_wake_parents()
 
+    def take_over_turn(self, agent: LiveAgent, answer: asyncio.Future[Any]) -> None:
+        run = self.active_run(agent.session)
+        assert run is not None
+        turn = Turn(run, self._parts)
+        turn.take_over(agent, answer)
+        self._turns[run.session] = turn, self._tasks.spawn(self._carry_out(turn))
+
+    def resume_time_limit(self, session: Session) -> None:
+        """Only once the spool has been read, since a client may have seen the turn end in time."""
+        if session in self._turns:
+            self._watch_the_time(self._turns[session][0])
+
     @contextmanager
     def reading_result(self, parent: Session, run_id: str) -> Iterator[None]:
         """Its hand-over is stored all the same, in case the reading fails, but does not begin."""
@@ -99,7 +113,11 @@ class Scheduler:
         turn = Turn(run, self._parts)
         turn.begin(idempotency_key)
         self._turns[run.session] = turn, self._tasks.spawn(self._carry_out(turn))
-        if seconds := run.record.timeout_seconds:
+        self._watch_the_time(turn)
+
+    def _watch_the_time(self, turn: Turn) -> None:
+        if (deadline := turn.run.record.times_out_at) is not None:
+            seconds = deadline - time.monotonic()
             turn.timers.append(asyncio.get_running_loop().call_later(seconds, self._stop, turn, "timeout"))
 
     async def _carry_out(self, turn: Turn) -> None:
@@ -154,12 +172,12 @@ class Scheduler:
         for run in self._ledger.runs_of(session):
             self._end(run, ending)
 
-    def interrupt_turns(self) -> None:
+    def interrupt_turns(self, except_in: Collection[Session] = ()) -> None:
         """As the daemon stops, or after one that could not. What was not sent goes back to the head of its queue."""
         for run in list(self._ledger.unfinished.values()):
             if run.record.state == "starting":
                 self._put_back(run)
-            elif run.record.state == "running":
+            elif run.record.state == "running" and run.session not in except_in:
                 run.error = GatewayError(
                     "interrupted", "gatewayd stopped during this turn. The prompt was not sent again."
                 )

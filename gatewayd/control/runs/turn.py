@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.transcript.entries import text_block
 from gatewayd.control.transcript.excerpts import recap
-from gatewayd.errors import AUTH_REQUIRED, GatewayError
+from gatewayd.errors import AUTH_REQUIRED, GatewayError, LoginNeeded
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import RunEnding
 from gatewayd.tasks import explain
@@ -43,14 +44,12 @@ class Turn:
     """It changes no run but its own, and only forward. The scheduler ends it."""
 
     def __init__(self, run: Run, parts: TurnParts) -> None:
-        assert run.record.request is not None
         self.run = run
         self.agent: LiveAgent | None = None  # set once it has been sent the prompt
         self.stopping_as: RunEnding | None = None
         self.timers: list[asyncio.TimerHandle] = []
         self._parts = parts
-        self._request = run.record.request
-        self._has_recap = False
+        self._request = run.record.request or {}  # one that was sent by the last daemon has none
         self._for_editor = bool(run.viewer or run.record.given_by)  # a sub-agent has what its ancestor's editor brought
         self._is_first_prompt = run.session.record.context_from is None and not run.session.record.must_resume
         self._answer: asyncio.Future[Any] | None = None  # to a prompt that `begin` sent
@@ -62,8 +61,17 @@ class Turn:
             parts.brought.restore(session, self.run.brought)
         parts.inheritance.before_turn(session, self.run.record)
         agent = parts.waker.ready_agent(session, for_editor=self._for_editor)
-        send = partial(self._send_at_once, agent) if agent and not self._needs_recap() else None
-        parts.ledger.start(self.run, idempotency_key, send)
+        if seconds := self.run.record.timeout_seconds:
+            self.run.record.times_out_at = time.monotonic() + seconds
+        if agent and not self._needs_recap():
+            agent.runtime.announce_prompt()
+            parts.ledger.start(self.run, idempotency_key, partial(self._send_at_once, agent))
+        else:
+            parts.ledger.start(self.run, idempotency_key, None)
+
+    def take_over(self, agent: LiveAgent, answer: asyncio.Future[Any]) -> None:
+        """In the place of `begin`, for a prompt that the last daemon sent."""
+        self.agent, self._answer = agent, answer
 
     async def play(self) -> RunEnding:
         """The rest. The run gets its `response` or its `error`."""
@@ -74,7 +82,7 @@ class Turn:
             if not isinstance(dig(response, "stopReason"), str):
                 raise GatewayError("agent_protocol", "The agent answered the prompt without a `stopReason`.")
             run.response = response
-            if self._has_recap:
+            if run.record.has_recap:
                 run.session.record.needs_recap = False
                 self._parts.sessions.save(run.session)
         except Exception as error:
@@ -99,18 +107,25 @@ class Turn:
             return await answer
         if self.stopping_as:  # during that log-in
             return {"stopReason": "cancelled"}
+        if not self._request:
+            raise LoginNeeded("login_needed", "The agent wanted a log-in, which has been repeated. Prompt it again.")
         if self.agent is None:
             await self._prepare(agent)
-            agent.check_alive()
+        agent.check_alive()
+        agent.runtime.announce_prompt()
+        if self.agent is None:
             self._parts.ledger.mark_running(self.run)
+        else:
+            self.run.session.feed.store_tail()
         return await self._send(agent)
 
     async def _prepare(self, agent: LiveAgent) -> None:
         session, run = self.run.session, self.run.record
-        if self._needs_recap():
+        run.has_recap = self._needs_recap()
+        if run.has_recap:
             before_prompt = run.first_seq - 1 if run.first_seq else session.feed.head
             told = text_block(await recap(session.feed, session.record.context_from or 0, before_prompt))
-            self._request, self._has_recap = {**self._request, "prompt": [told, *self._request["prompt"]]}, True
+            self._request = {**self._request, "prompt": [told, *self._request["prompt"]]}
         self._parts.inheritance.refresh(session)  # waking may have taken long
         await configure(agent, self._parts.options)
 
@@ -123,7 +138,7 @@ class Turn:
 
     def _needs_recap(self) -> bool:
         """A command is one only if it comes first, so the recap waits for the next prompt."""
-        if self._has_recap or not self.run.session.record.needs_recap:
+        if not self.run.session.record.needs_recap:
             return False
         first: Json = self._request["prompt"][0]
         return not _SLASH_COMMAND.match(str(first.get("text")))

@@ -15,7 +15,7 @@ from gatewayd.environment import Environment
 from gatewayd.shapes import Json
 from gatewayd.tasks import unless_store_fails
 
-_RECONNECT_SECONDS = 3
+RECONNECT_SECONDS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +45,16 @@ class BroughtBySession:
     def of(self, session: Session) -> Brought:
         return self._by_key.get(session.key) or Brought()
 
+    def everything(self) -> dict[str, Brought]:
+        return dict(self._by_key)
+
+    def take_over(self, by_key: dict[str, Brought]) -> None:
+        """From the last daemon, unless it has already said."""
+        self._by_key = OrderedDict(by_key | self._by_key)
+
     def expect_editors(self) -> None:
         """This daemon was started by a client and has no keys of its own, and editors are about to reconnect."""
-        self._editors_due = time.monotonic() + _RECONNECT_SECONDS
+        self._editors_due = time.monotonic() + RECONNECT_SECONDS
 
     async def for_waking(self, session: Session) -> Brought:
         """After a restart it may have nothing yet: its editor is about to reconnect, or an ancestor's has."""

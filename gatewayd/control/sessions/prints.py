@@ -45,7 +45,8 @@ class Prints:
     def take(self, session: Session, env: Environment, *, from_editor: bool) -> None:
         hashes = {name: self.hash(name, value) for name, value in env.without_noise().variables.items()}
         if (taken := EnvironmentPrint(hashes, env.settings, from_editor)) != self.of(session):
-            self._rows.set_control(session.row_id, _CONTROL, taken)
+            # Loading a session is a read, which goes on while the database is locked.
+            session.feed.journal.database.gate.then(lambda: self._rows.set_control(session.row_id, _CONTROL, taken))
 
     def loosen(self, session: Session, ancestors: list[Session]) -> None:
         if known := self.nearest(session, ancestors):

@@ -190,7 +190,7 @@ class Sessions:
         self.announce(session)
 
     def flush(self) -> None:
-        if self._unsaved:
+        if self._unsaved and not self._store.database.gate.is_shut():
             with self._store.database:
                 for session in self._unsaved:
                     self._rows.update(session.row_id, session.record)

@@ -1,4 +1,4 @@
-"""Store, then send. A feed numbers and commits a session's entries; each follower reads it at its own pace."""
+"""Store, then send. A feed numbers and stores a session's entries; each follower reads it at its own pace."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -6,8 +6,12 @@ from typing import Any
 
 from gatewayd.control.transcript.entries import notice_entries
 from gatewayd.rpc.peer import Peer
-from gatewayd.store.journal import Batch, Journal, Role
+from gatewayd.store.batch import Batch, Role
+from gatewayd.store.journal import Journal
+from gatewayd.store.tail import Tail
 from gatewayd.tasks import Tasks, now_ms
+
+_TAIL_BYTES = 1024 * 1024
 
 
 class Feed:
@@ -21,17 +25,46 @@ class Feed:
         self.followers: list[Follower] = []
 
     def append(
-        self, role: Role, entries: list[bytes], *, mixed: bool = False, origin: "Follower | None" = None
+        self,
+        role: Role,
+        entries: list[bytes],
+        *,
+        mixed: bool = False,
+        origin: "Follower | None" = None,
+        along: Callable[[], None] = lambda: None,
     ) -> None:
+        """`along` writes what has to be in the same commit."""
         batch = Batch(self.head + len(entries), role, mixed, now_ms(), entries)
-        self.journal.append(self.row_id, batch)
+        with self.journal.database:
+            self.journal.append(self.row_id, [batch])
+            along()
         self.publish(batch, origin)
+
+    def append_spooled(self, role: Role, entries: list[bytes], *, mixed: bool) -> None:
+        """Entries that a replay of the agent's spool would make again, so that their commit can wait."""
+        tail = self.open_tail()
+        if tail is None:
+            self.append(role, entries, mixed=mixed)
+            return
+        batch = Batch(self.head + len(entries), role, mixed, now_ms(), entries)
+        tail.add(batch)
+        self.publish(batch)
+        if tail.size >= _TAIL_BYTES and not self.journal.database.gate.is_shut():
+            self.store_tail()
+
+    def open_tail(self) -> Tail | None:
+        tail = self.journal.tails.get(self.row_id)
+        return tail if tail and tail.is_open else None
+
+    def store_tail(self) -> None:
+        """Before anything that would make a replay of it come out otherwise."""
+        self.journal.append(self.row_id)
 
     def notice(self, reason: str, text: str) -> None:
         self.append("system", notice_entries(reason, text))
 
     def publish(self, batch: Batch, origin: "Follower | None" = None) -> None:
-        """Once the batch is committed. `origin` already knows what is in it."""
+        """Once the batch would survive a crash. `origin` already knows what is in it."""
         self.head, self.last_entry_at = batch.last_seq, batch.at
         if origin:
             origin.known.append(batch.last_seq)
@@ -54,8 +87,7 @@ class Draft:
         return last_seq
 
     def write(self) -> None:
-        for batch, _ in self._batches:
-            self._feed.journal.append(self._feed.row_id, batch)
+        self._feed.journal.append(self._feed.row_id, [batch for batch, _ in self._batches])
 
     def publish(self) -> None:
         for batch, origin in self._batches:

@@ -5,13 +5,13 @@ from itertools import chain
 from gatewayd.control.transcript.entries import TOOL_KINDS, Head, answer_entry, heads_of, parse, update_entry
 from gatewayd.control.transcript.feed import Feed
 from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED
-from gatewayd.shapes import Json
+from gatewayd.shapes import Json, dig
 
 FINISHED = ("completed", "failed")
 
 
 class LooseEnds:
-    """While any may be open the store has a mark of where they begin, from which `recover` reads after a crash."""
+    """While any may be open the store has a mark of where they begin, from which `reload` reads after a crash."""
 
     __slots__ = ("_feed", "_opened_at", "is_marked")
 
@@ -36,6 +36,9 @@ class LooseEnds:
             self._feed.journal.mark_loose_ends(self._feed.row_id, self._feed.head + 1)
             self.is_marked = True
 
+    def is_open(self, call_id: str) -> bool:
+        return call_id in self._opened_at
+
     def calls_after(self, seq: int) -> list[str]:
         return [call_id for call_id, opened_at in self._opened_at.items() if opened_at > seq]
 
@@ -53,8 +56,8 @@ class LooseEnds:
             self._feed.journal.unmark_loose_ends(self._feed.row_id)
             self.is_marked = False
 
-    def recover(self, from_seq: int) -> None:
-        """The agent went with the last daemon: close all that it left open."""
+    def reload(self, from_seq: int) -> dict[str, Json]:
+        """What the last daemon left open. Return its unanswered approvals, by id."""
         feed, self.is_marked = self._feed, True
         asked: dict[str, Json] = {}
         for batch in chain.from_iterable(feed.journal.forward(feed.row_id, from_seq - 1, feed.head)):
@@ -64,10 +67,15 @@ class LooseEnds:
                     asked[update["approvalId"]] = update
                 elif update["sessionUpdate"] == APPROVAL_ANSWERED:
                     asked.pop(update["approvalId"], None)
+        return asked
+
+    def give_up(self, asked: dict[str, Json]) -> None:
+        """On approvals that nothing waits for any more, and on their tool calls."""
         if asked:
-            feed.append("system", [answer_entry(*each, None, "gatewayd") for each in asked.items()], mixed=True)
-        self.fail_calls()
-        self.unmark_if_none()
+            self._feed.append("system", [answer_entry(*each, None, "gatewayd") for each in asked.items()], mixed=True)
+        for call_id in (str(dig(update, "toolCall", "toolCallId")) for update in asked.values()):
+            if self.is_open(call_id):
+                self.append_own(update_entry("tool_call_update", toolCallId=call_id, status="failed"))
 
     def _note(self, heads: list[Head], first_seq: int) -> None:
         for seq, head in enumerate(heads, first_seq):

@@ -9,7 +9,7 @@ from itertools import groupby
 from gatewayd.control.transcript.entries import TOOL_KINDS, heads_of, join_text, parse
 from gatewayd.control.transcript.feed import Feed
 from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED, Folder, Part, read_update
-from gatewayd.store.journal import Batch
+from gatewayd.store.batch import Batch
 
 Trim = Callable[[Part], Part | None]  # gives what is wanted of a part
 

@@ -1,0 +1,107 @@
+"""An agent's output on its way into the database: `<state>/spool/<lease>/`.
+
+`splice` moves bytes from the pipe to a file in one step, so a crash leaves each in one or the other. A position counts
+from the spool's first byte for good. The files are segments, each named for the position at which it starts.
+"""
+
+import ctypes
+import errno
+import os
+import shutil
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gatewayd.paths import open_private
+
+READ_BYTES = 256 * 1024
+_SEGMENT_BYTES = 4 * 1024 * 1024
+_INPUT = struct.Struct("<q?")  # the last prompt that was written whole; whether a line may be half-written
+_SPLICE_F_NONBLOCK = 2
+
+# Not `os.splice`, which portable builds of Python lack. macOS has none at all.
+_splice = getattr(ctypes.CDLL(None, use_errno=True), "splice", None)
+if _splice:
+    _splice.restype = ctypes.c_ssize_t
+_SPLICE_BYTES = ctypes.c_size_t(READ_BYTES)
+
+
+class Spool:
+    def __init__(self, directory: str, position: int = 0) -> None:
+        """Opens what is there. Everything before `position` is in the database."""
+        self._directory = directory
+        for each in (os.path.dirname(directory), directory):
+            os.makedirs(each, mode=0o700, exist_ok=True)
+        self._starts = sorted(int(name) for name in os.listdir(directory) if name.isdigit()) or [position]
+        self._input = open_private(os.path.join(directory, "input"), os.O_RDWR)
+        self._segment = self._open(self._starts[-1])
+        self.end = self._starts[-1] + os.lseek(self._segment, 0, os.SEEK_END)
+        self._splices = _splice is not None
+
+    def take(self, pipe: int) -> bytes:
+        """What the pipe holds, once it is in the spool; nothing at its end. Raises BlockingIOError if it is empty."""
+        if self.end - self._starts[-1] >= _SEGMENT_BYTES:
+            self._begin_segment()
+        if _splice and self._splices:
+            size = _splice(pipe, None, self._segment, None, _SPLICE_BYTES, _SPLICE_F_NONBLOCK)
+            if size >= 0:
+                self.end += size
+                return os.pread(self._segment, size, self.end - size - self._starts[-1])
+            if (number := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS):
+                raise OSError(number, os.strerror(number))
+            self._splices = False  # not on this file system
+        self.append(data := os.read(pipe, READ_BYTES))
+        return data
+
+    def append(self, data: bytes) -> None:
+        while data:
+            written = os.write(self._segment, data)
+            self.end, data = self.end + written, data[written:]
+
+    def holds(self, position: int) -> bool:
+        """A power cut may have taken more of the spool than of the database, or less."""
+        return self._starts[0] <= position <= self.end
+
+    def read_from(self, position: int) -> Iterator[bytes]:
+        for start in self._starts[:]:
+            with open(self._path(start), "rb", buffering=0) as segment:
+                segment.seek(max(position - start, 0))
+                while position >= start and (data := segment.read(READ_BYTES)):
+                    position += len(data)
+                    yield data
+
+    def trim(self, position: int, *, wholly: bool) -> None:
+        """Everything before `position` has been committed. A segment in use goes only with `wholly`."""
+        with suppress(OSError):  # it is tried again after the next commit
+            if wholly and self._starts[-1] < position == self.end:
+                self._begin_segment()
+            while len(self._starts) > 1 and self._starts[1] <= position:
+                os.unlink(self._path(self._starts[0]))
+                del self._starts[0]
+
+    def note_input(self, sent_prompt: int, is_torn: bool) -> None:
+        with suppress(OSError):  # then a crash finds the prompt unsent, which is the safe mistake
+            os.pwrite(self._input, _INPUT.pack(sent_prompt, is_torn), 0)
+
+    def noted_input(self) -> tuple[int, bool]:
+        data = os.pread(self._input, _INPUT.size, 0)
+        return _INPUT.unpack(data) if len(data) == _INPUT.size else (-1, False)
+
+    def close(self) -> None:
+        os.close(self._segment)
+        os.close(self._input)
+
+    def _begin_segment(self) -> None:
+        full, self._segment = self._segment, self._open(self.end)
+        self._starts.append(self.end)
+        os.close(full)
+
+    def _open(self, start: int) -> int:
+        return open_private(self._path(start), os.O_RDWR)
+
+    def _path(self, start: int) -> str:
+        return os.path.join(self._directory, str(start))
+
+
+def remove_spool(directory: str) -> None:
+    shutil.rmtree(directory, ignore_errors=True)

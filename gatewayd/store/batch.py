@@ -1,0 +1,24 @@
+"""Entries that follow each other in a journal. store/journal.py describes their format."""
+
+from typing import Literal, NamedTuple
+
+Role = Literal["agent", "user", "system", "end"]
+
+
+class Batch(NamedTuple):
+    last_seq: int
+    role: Role
+    mixed: bool  # holds kinds of update that are state, or that not every client may be sent
+    at: int
+    entries: list[bytes]
+
+    @property
+    def first_seq(self) -> int:
+        return self.last_seq - len(self.entries) + 1
+
+    def between(self, after: int, through: int) -> "Batch":
+        first = self.first_seq
+        if after < first and through >= self.last_seq:
+            return self
+        entries = self.entries[max(0, after + 1 - first) : max(0, through + 1 - first)]
+        return self._replace(last_seq=min(through, self.last_seq), entries=entries)

@@ -1,0 +1,49 @@
+"""The end of a live agent's journal, which is safe in its spool and goes into the database late and in bulk."""
+
+from collections.abc import Callable
+
+from gatewayd.store.batch import Batch
+
+_ROW_BYTES = 64 * 1024
+
+
+class Tail:
+    """Every commit to that journal takes the tail and the bookmark along, so a replay numbers the rest as it was."""
+
+    __slots__ = ("_row_bytes", "batches", "is_open", "size", "write_bookmark", "writes")
+
+    def __init__(self, write_bookmark: Callable[[], None]) -> None:
+        self.write_bookmark = write_bookmark
+        self.batches: list[Batch] = []
+        self.writes: list[Callable[[], None]] = []  # what else follows from the spool, such as a run's ending
+        self.size = 0
+        self.is_open = True  # to more; not while the database lacks something that a replay depends on
+        self._row_bytes = 0
+
+    def add(self, batch: Batch) -> None:
+        size = sum(map(len, batch.entries))
+        self.size += size
+        self._row_bytes += size
+        if self.batches and (last := self.batches[-1]).role == batch.role and self._row_bytes <= _ROW_BYTES:
+            last.entries.extend(batch.entries)
+            self.batches[-1] = Batch(batch.last_seq, last.role, last.mixed or batch.mixed, last.at, last.entries)
+        else:
+            self.batches.append(batch)
+            self._row_bytes = size
+
+    def take(self) -> Callable[[bool], None]:
+        """Empty it for a transaction, and return what to call when that has ended."""
+        taken = self.batches, self.writes, self.size
+        self.batches, self.writes, self.size = [], [], 0
+
+        def put_back_unless(committed: bool) -> None:
+            self.is_open = committed
+            if not committed:
+                self.batches, self.writes, self.size = taken
+
+        return put_back_unless
+
+    def between(self, after: int, through: int) -> list[Batch]:
+        """The batches that have entries in this range. The last of all may still grow, so it is a copy."""
+        found = (batch for batch in self.batches if batch.last_seq > after and batch.first_seq <= through)
+        return [batch._replace(entries=batch.entries[:]) if batch is self.batches[-1] else batch for batch in found]
