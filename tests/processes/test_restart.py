@@ -110,9 +110,9 @@ async def test_a_close_that_cannot_see_the_processes_says_so_and_the_wrapper_sti
 @pytest.mark.parametrize(
     ("step", "processes", "has_pid"),
     [
-        ("wrapped.WrappedProcess.spawn", 0, False),
+        ("wrapped.NewProcess.spawn", 0, False),
         ("wrapped.WrappedProcess.connect", 1, False),
-        ("wrapped.WrappedProcess.release", 1, True),
+        ("wrapped.NewProcess.release", 1, True),
     ],
     ids=["before the wrapper starts", "before its pid is recorded", "before the go-ahead"],
 )

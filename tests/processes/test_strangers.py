@@ -42,7 +42,8 @@ def wrapper_twin(decoy):
 
     def twin(argv, env):
         def place_control_socket():
-            os.dup2(0, int(argv[-1]))
+            for descriptor in argv[-4:]:  # and for the three pipes
+                os.dup2(0, int(descriptor))
 
         process = decoy(argv, env, stdin=theirs, preexec_fn=place_control_socket, close_fds=False)
         # Popen returns during exec, a moment before the kernel shows the new arguments.
@@ -72,7 +73,9 @@ async def test_decoys_with_the_same_argv_survive_close_crash_restart_and_stop(da
     assert [process.poll() for process in decoys] == [None] * 8
 
 
-async def test_a_lease_that_points_at_a_decoy_is_lost_with_no_signal(daemon, client, wrapper_twin):
+async def test_a_lease_that_points_at_a_decoy_is_lost_with_no_signal(daemon, wrapper_twin):
+    await daemon.start(runtime={"adopt_grace": 0})
+    client = await daemon.connect()
     await client.turn(await client.create(), "hello")
     lease = await the_lease(client)
     argv = psutil.Process(lease["rootPid"]).cmdline()
@@ -121,7 +124,8 @@ async def live_beside(other, tree):
 
 def copy_state(original, copy):
     copy.state_dir.mkdir(mode=0o700)
-    shutil.copytree(original.state_dir / "wrappers", copy.state_dir / "wrappers")
+    shutil.copytree(original.state_dir / "wrappers", copy.state_dir / "wrappers", ignore=shutil.ignore_patterns("*.sock"))
+    shutil.copytree(original.state_dir / "spool", copy.state_dir / "spool")
     shutil.copy(original.state_dir / "daemon.lock", copy.state_dir)
     source, target = (sqlite3.connect(daemon.state_dir / "gatewayd.db") for daemon in (original, copy))
     with closing(source), closing(target):

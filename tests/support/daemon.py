@@ -112,6 +112,15 @@ class Daemon:
     async def crash(self):
         await self.stop(signal.SIGKILL)
 
+    async def crash_with_agents(self):
+        """As when the machine goes down: the next daemon has nothing to adopt."""
+        await self.crash()
+        for wrapper in filter(is_running, self._orphans):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for agent in wrapper.children():
+                    agent.kill()
+        await until(lambda: not any(map(is_running, self._orphans)))
+
     async def restart(self):
         await self.stop()
         await self.start()

@@ -147,6 +147,7 @@ class Keeping:
         os.chdir(os.path.dirname(self.address))  # the whole path may be too long for a socket address
         self.listener.bind(os.path.basename(self.address))
         os.chdir("/")
+        os.chmod(self.address, 0o600)
         self.listener.listen()
 
     def renew(self, seconds: bytes, lock_path: bytes, note: bytes) -> None:

@@ -137,6 +137,16 @@ class Keeper:
             self._store_tails(some)
             await asyncio.sleep(_PAUSE_SECONDS)
 
+    def empty_spool_soon(self, agent: LiveAgent) -> None:
+        """After an error, which may quote a key. Not now, as the bookmark has yet to pass it."""
+
+        def empty() -> None:
+            self._store_if_possible(agent)
+            if (kept := self._of(agent)) and kept.stored:
+                agent.runtime.trim_spool(kept.stored.position, wholly=True)
+
+        asyncio.get_running_loop().call_soon(self._store.database.gate.then, empty)
+
     def forget(self, session: Session) -> None:
         """Once its row is deleted."""
         if kept := self._kept.get(session.row_id):

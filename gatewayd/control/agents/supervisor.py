@@ -174,6 +174,8 @@ class Supervisor:
         self._unmark_loose_ends(session)
         if run.state == "done":
             self._crashes.pop(session.key, None)
+        elif agent := self.agent_of(session):
+            self._keeper.empty_spool_soon(agent)
         if session.record.closed or not run.ended:  # whoever closed or killed it closes the agent, and waits for that
             return
         if session.record.acp.mode == "oneshot":
