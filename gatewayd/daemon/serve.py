@@ -80,7 +80,14 @@ def _run(options: ServeOptions, config: Config, state_lock: int, start: "Callabl
     async def main() -> None:
         store = Store(paths.database)
         with contextlib.closing(store.database):
-            host = BackendHost(paths.state_dir, store.gateway_instance_id, settings, store.leases, state_lock, store.database.gate.is_shut)
+            host = BackendHost(
+                paths.state_dir,
+                store.gateway_instance_id,
+                settings,
+                store.leases,
+                state_lock,
+                store.database.gate.is_shut,
+            )
             backend = load_backend()(host)
             check_agents(paths, config, backend)
             gateway = Gateway(paths, settings, store, backend, started_by_client=options.background)

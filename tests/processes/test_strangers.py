@@ -124,7 +124,9 @@ async def live_beside(other, tree):
 
 def copy_state(original, copy):
     copy.state_dir.mkdir(mode=0o700)
-    shutil.copytree(original.state_dir / "wrappers", copy.state_dir / "wrappers", ignore=shutil.ignore_patterns("*.sock"))
+    shutil.copytree(
+        original.state_dir / "wrappers", copy.state_dir / "wrappers", ignore=shutil.ignore_patterns("*.sock")
+    )
     shutil.copytree(original.state_dir / "spool", copy.state_dir / "spool")
     shutil.copy(original.state_dir / "daemon.lock", copy.state_dir)
     source, target = (sqlite3.connect(daemon.state_dir / "gatewayd.db") for daemon in (original, copy))
