@@ -155,7 +155,9 @@ class Runtime(Protocol):
     def has_its_prompt(self) -> bool:
         """Whether the last one has been written whole."""
 
-    def begin_spool(self) -> None: ...
+    def begin_spool(self) -> None:
+        """On a full disk it goes on without one, and this can be tried again."""
+
     def bookmark(self) -> Bookmark: ...
     def trim_spool(self, position: int, *, wholly: bool) -> None:
         """A bookmark with this position has been committed. Without `wholly`, a little may stay."""

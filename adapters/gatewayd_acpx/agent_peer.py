@@ -88,9 +88,8 @@ class AgentPeer(Peer):
     def awaits_only_a_prompt(self) -> bool:
         return self._asked.keys() <= {self.prompt_id}
 
-    def begin_spool(self, spool: Spool) -> None:
-        self.position = self._line_in_hand = 0
-        self.channel.begin_spool(spool, self._inbox)
+    def begin_spool(self, directory: str) -> None:
+        self.channel.begin_spool(Spool(directory, self.position + self._line_in_hand), self._inbox)
 
     def ask_again(self, request: Request) -> None:
         self._accept(request, None)
@@ -108,10 +107,8 @@ class AgentPeer(Peer):
         self._line_in_hand, self._prompt_in_hand = 0, None
 
     def reject(self, error: GatewayError, message_start: bytes) -> None:
-        if error.reason == "store_failed":
-            self._on_unusable(error)
         # A message past a limit may have been the answer that a turn is waiting for.
-        elif error.reason in ("message_too_large", "too_deep", "too_many_values"):
+        if error.reason in ("message_too_large", "too_deep", "too_many_values"):
             self._on_unusable(GatewayError(error.reason, f"The agent sent a message that was refused. {error.message}"))
         else:
             self._skip(error.reason, len(message_start))

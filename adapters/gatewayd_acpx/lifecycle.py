@@ -31,6 +31,7 @@ from gatewayd_wrapper.wrapper import PROTOCOL
 _RETENTION_MS = 7 * 24 * 3600 * 1000
 _SAVE_STATE_SECONDS = 0.25  # between closing stdin and TERM, for the agent to write its session down
 _BROWSER_POLL_SECONDS = 0.5
+_LOCK_POLL_SECONDS = 0.05
 
 log = structlog.get_logger()
 
@@ -86,6 +87,8 @@ class AcpxLifecycleController:
         self, launch: Launch, session_key: str | None, events: RuntimeEvents | CapturedOutput
     ) -> AsyncIterator[_Held]:
         """A running program under a new lease, which is closed if the block fails."""
+        while self._host.store_is_locked():
+            await asyncio.sleep(_LOCK_POLL_SECONDS)
         if self._stopping:
             raise GatewayError("stopping", "gatewayd is stopping, and starts no more agents.")
         program = find_program(launch)

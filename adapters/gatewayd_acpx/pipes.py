@@ -8,7 +8,6 @@ from typing import IO, Literal, NamedTuple
 
 import uvloop
 
-from gatewayd.errors import GatewayError
 from gatewayd.rpc.channel import LineChannel
 from gatewayd_acpx.spool import READ_BYTES, Spool
 
@@ -25,11 +24,6 @@ def for_transport(descriptor: int, mode: Literal["rb", "wb"]) -> IO[bytes]:
     """uvloop closes a pipe's descriptor and then its file. By then a thread may have been given that number."""
     closes_itself = not isinstance(asyncio.get_running_loop(), uvloop.Loop)
     return open(os.dup(descriptor), mode, buffering=0, closefd=closes_itself)
-
-
-def spool_failed(error: OSError) -> GatewayError:
-    advice = "Check the free disk space, then run `gatewayd doctor`."
-    return GatewayError("store_failed", f"The agent's output cannot be stored: {error.strerror}. {advice}")
 
 
 class StderrTail(asyncio.Protocol):
@@ -58,6 +52,7 @@ class PipeChannel(LineChannel):
     def __init__(self, pipes: Pipes) -> None:
         super().__init__()
         self.spool: Spool | None = None
+        self.on_spool_failure: Callable[[OSError], None] = lambda error: None
         self._pipes = pipes
         self._loop = asyncio.get_running_loop()
         self._is_open = False
@@ -90,6 +85,7 @@ class PipeChannel(LineChannel):
         """It begins with what has been read and has had no effect yet."""
         self.spool = spool
         spool.append(b"\n".join([*unhandled, self._partial]))
+        self._note_input()
 
     def resume_spool(self, spool: Spool) -> bool:
         """Return whether a line may have been left half-written."""
@@ -141,9 +137,9 @@ class PipeChannel(LineChannel):
             data = self.spool.take(self._pipes.stdout) if self.spool else os.read(self._pipes.stdout, READ_BYTES)
         except (BlockingIOError, InterruptedError):
             return
-        except OSError as error:
+        except OSError as error:  # it is still in the pipe, and the database may yet have room for it
             self.close_spool()
-            self.receiver.reject(spool_failed(error), b"")
+            self.on_spool_failure(error)
             return
         if data:
             self.data_received(data)

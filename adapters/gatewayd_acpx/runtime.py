@@ -6,6 +6,7 @@ import signal
 from typing import Any
 
 import anyio
+import structlog
 
 from gatewayd import __version__
 from gatewayd.backend import BackendHost, Bookmark, CannotRestore, Launch, OpenedSession, RestoreFailed, RuntimeEvents
@@ -16,8 +17,7 @@ from gatewayd.redaction import keys_of, named_values, without_keys, without_know
 from gatewayd.rpc.peer import Request
 from gatewayd.shapes import Json, dig, objects
 from gatewayd_acpx.agent_peer import AgentPeer
-from gatewayd_acpx.pipes import spool_failed
-from gatewayd_acpx.spool import Spool, remove_spool
+from gatewayd_acpx.spool import remove_spool
 from gatewayd_acpx.traits import ANY_SESSION_FAILURE, LOST_SESSION
 from gatewayd_acpx.wrapped import WrappedProcess
 
@@ -25,6 +25,8 @@ _LAST_OUTPUT_SECONDS = 0.5  # a child may hold the dead agent's stdout open for 
 _MAX_PAGES = 200
 _MAY_HOLD_KEYS = ("authenticate", "providers/set", "session/new", "session/load", "session/resume")
 _NATIVE_ID_NAMES = ("agentSessionId", "sessionId", "threadId")
+
+log = structlog.get_logger()
 
 
 def spool_root(host: BackendHost) -> str:
@@ -78,6 +80,7 @@ class AcpxRuntime:
             self.abandon,
             host.store_is_locked,
         )
+        process.channel.on_spool_failure = self._spool_failed
         self.peer.handler = _AgentRequests(self)
         self.peer.keys = keys_of(launch.env.variables.items())
 
@@ -119,11 +122,12 @@ class AcpxRuntime:
         return self.peer.prompt_id in (None, self.process.channel.sent_prompt)
 
     def begin_spool(self) -> None:
+        self.discard_spool()
         try:
-            self.peer.begin_spool(Spool(self.spool_directory))
+            self.peer.begin_spool(self.spool_directory)
         except OSError as error:
             self.discard_spool()
-            raise spool_failed(error) from None
+            self._spool_failed(error)
 
     def bookmark(self) -> Bookmark:
         peer = self.peer
@@ -139,7 +143,7 @@ class AcpxRuntime:
         remove_spool(self.spool_directory)
 
     def keep(self, seconds: float, note: bytes) -> None:
-        if self.failure is None:
+        if self.failure is None and self.is_spooled:
             whole = Note(self.launch, self.info, self.peer.keys, note.decode())
             self.process.keep(seconds, self._lock_path, encode(whole))
 
@@ -250,6 +254,11 @@ class AcpxRuntime:
         tail = without_keys(without_known_keys(tail, self.peer.keys))
         message = f"Agent {self.launch.agent_id!r} {what}." + (f" Its stderr ends with:\n{tail}" if tail else "")
         return GatewayError(reason, message, stderrTail=tail, **data)
+
+    def _spool_failed(self, error: OSError) -> None:
+        """What is read from now on may be lost in a crash, so no other daemon can go on with it."""
+        log.error("spool.failed", lease_id=self.lease_id, error=error.strerror)
+        self.process.keep(0, self._lock_path, b"")
 
     def _exit_error(self, event: str, status: int) -> GatewayError:
         if event != "exited":

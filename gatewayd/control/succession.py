@@ -98,6 +98,8 @@ class Succession:
         if self.gate.is_shut():
             raise Refused("store_locked", "Another process holds the database's write lock. Restart when it has ended.")
         for agent in self.supervisor.agents():
+            if agent.phase == "prompting" and not agent.runtime.is_spooled:
+                raise Refused("store_failed", "An agent's output cannot be spooled. Free some disk space first.")
             if agent.phase == "prompting" and not agent.runtime.has_its_prompt:
                 message = f"The agent of session {agent.session.key!r} is not reading its prompt, which would be lost."
                 raise Refused("session_busy", f"{message} Cancel that turn, or restart later.")

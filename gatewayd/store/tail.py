@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gatewayd.backend import Runtime
 from gatewayd.store.batch import Batch
 
 _ROW_BYTES = 64 * 1024
@@ -10,10 +11,11 @@ _ROW_BYTES = 64 * 1024
 class Tail:
     """Every commit to that journal takes the tail and the bookmark along, so a replay numbers the rest as it was."""
 
-    __slots__ = ("_row_bytes", "batches", "is_open", "size", "write_bookmark", "writes")
+    __slots__ = ("_row_bytes", "batches", "is_open", "runtime", "size", "write_bookmark", "writes")
 
-    def __init__(self, write_bookmark: Callable[[], None]) -> None:
+    def __init__(self, write_bookmark: Callable[[], None], runtime: Runtime) -> None:
         self.write_bookmark = write_bookmark
+        self.runtime = runtime
         self.batches: list[Batch] = []
         self.writes: list[Callable[[], None]] = []  # what else follows from the spool, such as a run's ending
         self.size = 0

@@ -75,7 +75,7 @@ async def test_where_it_is_no_longer_known_the_turn_fails_and_says_what_to_do(da
     editor = await editor_with(daemon)
     session, _ = [await editor.new_session(sessionKey=key) for key in ("main", "second")]
     await editor.call(method, **CHOICES[method])
-    await daemon.crash()
+    await daemon.crash_with_agents()
     await daemon.start()
 
     editor = await editor_with(daemon)

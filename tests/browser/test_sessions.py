@@ -105,7 +105,7 @@ async def test_it_rides_out_a_daemon_restart_with_no_gap(daemon, client, page):
     await expect(page.locator(".answer")).to_contain_text("49")
     await page.get_by_label("Prompt").fill("a draft")
     address = await daemon.address()
-    await daemon.crash()
+    await daemon.crash_with_agents()
     await expect(page.locator(".connection")).to_have_text("Reconnecting…")
 
     await daemon.start(listen="off")  # so that the page is sure to miss what follows

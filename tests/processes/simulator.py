@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gatewayd_acpx.lease import AcpxProcessLease, ProcessId, command_hash
 from gatewayd_acpx.ownership import Gateway, ProcessFacts, Snapshot
 from gatewayd_acpx.reaper import Reaper
+from gatewayd_wrapper.wrapper import PROTOCOL
 
 BOOT, GRACE = "this-boot", 2
 INIT, SHELL, DAEMON, OLD_DAEMON, WRAPPER, ADAPTER, GRANDCHILD = 1, 10, 20, 30, 100, 101, 102
@@ -27,6 +28,7 @@ LEASE = AcpxProcessLease(
     root_start=WRAPPER,
     process_group_id=WRAPPER,
     agent_pid=ADAPTER,
+    wrapper_protocol=PROTOCOL,
 )
 
 

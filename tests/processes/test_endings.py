@@ -54,8 +54,9 @@ async def test_the_daemon_stops_only_after_its_trees(daemon, grow, number):
     assert (reaped["reason"], set(reaped["pids"])) == ("daemon-stop", tree.pids())
 
 
-async def test_the_wrappers_clear_their_trees_after_kill_9_of_the_daemon(daemon, grow):
-    await daemon.start(runtime=QUICK, agents={"stays": daemon.agent(OUTLIVES_ITS_STDIN)})
+@pytest.mark.parametrize("grace", [0, 0.3])
+async def test_the_wrappers_clear_their_trees_after_kill_9_of_the_daemon(daemon, grow, grace):
+    await daemon.start(runtime=QUICK | {"adopt_grace": grace}, agents={"stays": daemon.agent(OUTLIVES_ITS_STDIN)})
     client = await daemon.connect()
     trees = [await grow(daemon, client, agentId=agent) for agent in ("scripted", "stays")]
     await daemon.crash()

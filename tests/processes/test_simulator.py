@@ -10,9 +10,12 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gatewayd_acpx.lease import INSTANCE_VARIABLE, LEASE_VARIABLE, ProcessId, command_hash
+from gatewayd_acpx.ownership import may_adopt
+from gatewayd_wrapper.wrapper import PROTOCOL
 from tests.processes.simulator import (
     ADAPTER,
     DAEMON,
+    GATEWAY,
     GRACE,
     GRANDCHILD,
     INIT,
@@ -192,6 +195,43 @@ async def test_reaping(row):
     assert world.saved_states == row.states
     assert lease.state == [before.state, *row.states][-1]
     assert (lease.settled_at is not None) == (lease.state in ("closed", "lost"))
+
+
+ALL_ENDED = term(GRANDCHILD, ADAPTER, WRAPPER)
+ADOPTIONS = {
+    "the last daemon is gone": Row(TREE, [], UNTOUCHED),
+    "this daemon has replaced itself": Row(TREE, [], UNTOUCHED, {"daemon": GATEWAY.process}),
+    "the pid of the last daemon was reused": Row([*TREE, process(OLD_DAEMON, start=500)], [], UNTOUCHED),
+}
+NO_ADOPTIONS = {
+    "the wrapper's pid was reused": Row(
+        [wrapper(start=500, marks=None), process(ADAPTER, WRAPPER, start=501)], [], LOST
+    ),
+    "the wrapper's pid was reused by the wrapper of another lease": Row(
+        [wrapper(start=500, marks=OTHER_LEASE), marked(ADAPTER)], term(ADAPTER), CLOSED
+    ),
+    "a wrapper of an unknown version": Row(TREE, ALL_ENDED, CLOSED, {"wrapper_protocol": PROTOCOL + 1}),
+    "a wrapper that waits for no daemon": Row(TREE, ALL_ENDED, CLOSED, {"wrapper_protocol": 0}),
+    "two daemons at once": Row([*TREE, process(OLD_DAEMON)], [], UNTOUCHED),
+    "a daemon on a copy of the directory": Row(TREE, [], LOST, {"wrapper_root": "/original/wrappers"}),
+    "another boot": Row(TREE, [], LOST, {"boot_id": "an earlier boot"}),
+    "the grace has run out, and the wrapper has ended the agent": Row(
+        [wrapper(), marked(GRANDCHILD, WRAPPER)], term(GRANDCHILD, WRAPPER), CLOSED
+    ),
+    "the grace has run out, and the tree is gone": Row([], [], LOST),
+    "the wrapper was killed": Row(TREE[1:], term(GRANDCHILD, ADAPTER), CLOSED),
+    "it was being closed": Row(TREE, ALL_ENDED, ["closed"], {"state": "closing"}),
+}
+
+
+@pytest.mark.parametrize("name", ADOPTIONS | NO_ADOPTIONS)
+async def test_adopting_and_what_happens_instead(name):
+    row = (ADOPTIONS | NO_ADOPTIONS)[name]
+    world, lease = Simulator(row.processes), replace(LEASE, **row.lease)
+    adopts = may_adopt(lease, await world.snapshot(0), GATEWAY, PROTOCOL)
+    if not adopts:
+        await world.reaper.reap(lease, GRACE, "startup-orphan")
+    assert (adopts, world.signals, world.saved_states) == (name in ADOPTIONS, row.signals, row.states)
 
 
 READABLE = {name: row for name, row in ROWS.items() if row.readable_scans is None}

@@ -9,6 +9,7 @@ from gatewayd.codec import encode_record
 from gatewayd.store.records import RuntimeOptions
 from tests.service.rig import held_turn, query
 from tests.subagents.support import settled, spawn
+from tests.support.waiting import until
 
 BOOLEAN_MODE = (
     "CONFIG.append({'id': 'careful', 'name': 'C', 'type': 'boolean', 'category': 'mode', 'currentValue': False})"
@@ -28,7 +29,7 @@ async def test_a_boolean_option_of_the_category_mode_is_an_option_and_not_the_mo
     await editor.call("session/set_config_option", sessionId=session, configId="careful", type="boolean", value=True)
     await editor.call("session/set_mode", sessionId=session, modeId="plan")
     await held_turn(editor, "main")
-    await daemon.crash()
+    await daemon.crash_with_agents()
 
     editor = await (await daemon.start()).editor()
     [row] = (await editor.call("sessions.list"))["sessions"]
@@ -45,9 +46,10 @@ async def test_a_damaged_record_harms_no_other_and_doctor_names_it(daemon, clien
     await client.turn(await client.create("hurt", label="Hurt", permissions="approve-all"), "the code word is plum")
     child = await spawn(client, "hurt", "hello")
     await settled(client)
+    await until(lambda: not query(daemon, "SELECT 1 FROM recent_runs WHERE NOT ended"))
     await held_turn(client, "whole")
     lost, kept = [await client.send_to("whole", text) for text in ("lost", "kept")]
-    await daemon.crash()
+    await daemon.crash_with_agents()
     query(daemon, f"UPDATE sessions SET record = {damage} WHERE key = 'hurt'")
     query(daemon, f"UPDATE recent_runs SET record = x'ff00' WHERE id = '{lost}'")
 

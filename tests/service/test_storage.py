@@ -73,6 +73,7 @@ async def test_a_backup_taken_during_a_turn_can_be_restored(make_daemon):
     client = await daemon.connect()
     run_id = await held_turn(client, await client.create("a"))
     restored.state_dir.mkdir()
+    await until(lambda: query(daemon, "SELECT 1 FROM journal WHERE role = 'agent'"))
 
     query(daemon, f"VACUUM INTO '{restored.state_dir}/gatewayd.db'")
 

@@ -86,7 +86,7 @@ async def test_after_kill_9_the_replay_holds_all_that_was_seen_and_the_editor_ca
     print(f"{crashes} crashes, {len(editor.updates('agent_message_chunk'))} chunks seen, none lost")
 
 
-@pytest.mark.parametrize("ending", ["crash", "stop"])
+@pytest.mark.parametrize("ending", ["crash_with_agents", "stop"])
 async def test_queued_messages_go_on_in_order_and_the_active_one_is_never_sent_again(daemon, client, ending):
     key = await client.create()
     active = await hold(client, key)

@@ -15,13 +15,13 @@ async def calls_in(client, key):
 
 
 @pytest.mark.parametrize(
-    "ending", ["sessions.close", "sessions.kill", "sessions.cancel", "agent dies", "stop", "crash"]
+    "ending", ["sessions.close", "sessions.kill", "sessions.cancel", "agent dies", "stop", "crash_with_agents"]
 )
 async def test_an_abnormal_ending_leaves_one_failed_call(daemon, client, ending):
     editor, _ = await open_session(daemon)
     then = "wait_for_file('go'); os._exit(1)" if ending == "agent dies" else ANSWERS_A_CANCEL_LATE
     run = await hold(client, "main", f"!{STARTS_A_CALL}; say('held'); {then}")
-    if ending in ("stop", "crash"):
+    if ending in ("stop", "crash_with_agents"):
         await getattr(daemon, ending)()
         client = await (await daemon.start()).connect()
     else:
@@ -32,7 +32,7 @@ async def test_an_abnormal_ending_leaves_one_failed_call(daemon, client, ending)
     assert await calls_in(client, "main") == [("Build", "failed")]
 
 
-@pytest.mark.parametrize("ending", ["close", "crash"])
+@pytest.mark.parametrize("ending", ["close", "crash_with_agents"])
 async def test_a_call_that_outlives_its_turn_stays_open_for_as_long_as_its_agent_lives(daemon, client, ending):
     key = await client.create()
     await client.turn(key, f"!{STARTS_A_CALL}")
@@ -44,7 +44,7 @@ async def test_a_call_that_outlives_its_turn_stays_open_for_as_long_as_its_agent
     if ending == "close":
         await client.call("sessions.close", key=key)
     else:
-        await daemon.crash()
+        await daemon.crash_with_agents()
         client = await (await daemon.start()).connect()
     assert await calls_in(client, key) == [("Build", "failed")]
     last_seq = (await client.status(key))["lastSeq"]
@@ -88,7 +88,7 @@ async def test_the_journal_has_each_approval_its_answer_and_who_gave_it(daemon, 
     await client.turn("main", "!ask('read')")
     await client.send_to("main", "!ask()")
     await until(lambda: approvals(client))
-    await daemon.crash()
+    await daemon.crash_with_agents()
 
     assert await answers_in(await (await daemon.start()).connect(), "main") == [
         ("selected", "always", "local"),

@@ -73,7 +73,7 @@ async def test_a_queue_that_is_released_too_early_loses_one_prompt_more_and_a_fu
     assert await statuses(client, await client.send_to(key, "new")) == ["failed"]
 
 
-@pytest.mark.parametrize("ending", ["stop", "crash"])
+@pytest.mark.parametrize("ending", ["stop", "crash_with_agents"])
 async def test_order_and_urgency_outlive_a_restart_whatever_the_clock_does(daemon, ending):
     await start_patched(daemon, CLOCK_RUNS_BACKWARDS, runtime={"cancel_grace": 600})
     client = await daemon.connect()

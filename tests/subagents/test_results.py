@@ -73,7 +73,7 @@ async def test_after_a_wait_that_ended_early_the_result_still_comes(daemon, clie
         assert len(await handed_over(client, "root")) == earlier + 1, how
 
 
-@pytest.mark.parametrize("stop", ["stop", "crash"])
+@pytest.mark.parametrize("stop", ["stop", "crash_with_agents"])
 async def test_a_result_queued_for_a_busy_parent_comes_exactly_once_over_restarts(daemon, client, stop):
     await client.send_to(await client.create("root"), HOLD)
     await prompted(daemon, 1)
@@ -92,7 +92,7 @@ async def test_a_result_queued_for_a_busy_parent_comes_exactly_once_over_restart
 async def test_the_parent_is_told_once_that_a_crash_interrupted_its_child(daemon, client):
     await spawn(client, await client.create("root"), HOLD)
     await prompted(daemon, 1)
-    await daemon.crash()
+    await daemon.crash_with_agents()
     await daemon.start()
     client = await daemon.connect()
     await settled(client)

@@ -110,7 +110,7 @@ class Inbound(RuntimeEvents):
     def _append(self, entries: list[bytes], *, mixed: bool) -> None:
         """A replay of the spool keeps everything, so where some is left out the commit cannot wait."""
         agent, feed = self.agent, self.agent.session.feed
-        if agent.runtime.is_spooled and agent.phase not in ("configuring", "closing"):
+        if agent.phase not in ("restoring", "configuring", "closing"):
             if entries:
                 feed.append_spooled("agent", entries, mixed=mixed)
         elif entries:

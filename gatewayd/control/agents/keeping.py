@@ -54,15 +54,13 @@ class Keeper:
     def keep(self, agent: LiveAgent) -> None:
         """One whose session has just been opened."""
         agent.session.feed.store_tail()  # of its last agent, if the store failed then
-        agent.runtime.begin_spool()
         self.take_over(agent, [])
-        agent.session.feed.store_tail()
-        self.renew_note(agent)
+        self._begin_spool(self._kept[agent.session.row_id])
 
     def take_over(self, agent: LiveAgent, requests: list[RequestRecord]) -> None:
         row_id = agent.session.row_id
         kept = self._kept[row_id] = _Kept(agent, requests={request.id: request for request in requests})
-        self._store.journal.tails[row_id] = Tail(partial(self._write_bookmark, kept))
+        self._store.journal.tails[row_id] = Tail(partial(self._write_bookmark, kept), agent.runtime)
 
     def let_go(self, agent: LiveAgent) -> None:
         """Its spool stays until what came from it has been committed."""
@@ -125,7 +123,10 @@ class Keeper:
     async def store_what_is_new(self) -> None:
         """A few at a time. The spool of an agent that has fallen quiet is emptied."""
         behind = []
-        for kept in self._kept.values():
+        for kept in list(self._kept.values()):
+            if not (kept.agent.runtime.is_spooled or kept.is_let_go):
+                kept.agent.session.feed.store_tail()  # for which the old spool is still needed
+                self._begin_spool(kept)
             bookmark = kept.agent.runtime.bookmark()
             if bookmark != kept.stored or kept.is_let_go or self._store.journal.tails[kept.agent.session.row_id].writes:
                 behind.append(kept)
@@ -155,6 +156,12 @@ class Keeper:
     def _of(self, agent: LiveAgent) -> _Kept | None:
         kept = self._kept.get(agent.session.row_id)
         return kept if kept and kept.agent is agent else None
+
+    def _begin_spool(self, kept: _Kept) -> None:
+        kept.agent.runtime.begin_spool()
+        kept.agent.session.feed.store_tail()
+        kept.noted = ()
+        self.renew_note(kept.agent)
 
     def _store_tails(self, agents: list[_Kept]) -> None:
         with self._store.database:

@@ -54,7 +54,7 @@ class Feed:
 
     def open_tail(self) -> Tail | None:
         tail = self.journal.tails.get(self.row_id)
-        return tail if tail and tail.is_open else None
+        return tail if tail and tail.is_open and tail.runtime.is_spooled else None
 
     def store_tail(self) -> None:
         """Before anything that would make a replay of it come out otherwise."""
