@@ -118,7 +118,7 @@ class Approvals:
             meta = dig(request, "_meta") if isinstance(dig(request, "_meta"), dict) else {}
             request = {**request, "_meta": {**meta, "gatewayd": {"sessionKey": approval.session.key}}}
         await viewer.caught_up()  # with the tool call that this is about
-        answer = await viewer.ask(REQUEST_PERMISSION, request)  # an error ends this offer, and answers nothing
+        answer = await viewer.ask(REQUEST_PERMISSION, request, approval.id)  # an error ends this offer only
         outcome, option_id = dig(answer, "outcome", "outcome"), dig(answer, "outcome", "optionId")
         cancelled = outcome == "cancelled" and await _means_to_cancel(viewer, approval)
         await self._store.database.gate.opened()

@@ -68,7 +68,7 @@ class Viewer(Follower):
     def answers_requests(self) -> bool:
         return False
 
-    async def ask(self, method: str, params: Json) -> Any:
+    async def ask(self, method: str, params: Json, approval_id: str | None = None) -> Any:
         raise NotImplementedError
 
     def note_prompt(self) -> None:
