@@ -8,7 +8,7 @@ from gatewayd.access.withheld import shows_terminals
 from gatewayd.acp.capabilities import supported_entries
 from gatewayd.acp.replay import history
 from gatewayd.acp.terminals import TerminalsAsText
-from gatewayd.client.options import POSITION
+from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
 from gatewayd.codec import encode
 from gatewayd.control.agents.unclaimed import with_request_id
 from gatewayd.control.sessions.session import Session, Viewer
@@ -27,6 +27,7 @@ class AcpViewer(Viewer):
     def __init__(self, session: Session, client: Client, session_id: str, position: int) -> None:
         super().__init__(session, client, position)
         self.session_id = session_id
+        self._replaying = False
         self._terminals: TerminalsAsText | None = None
         self._prefix = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":%b,"update":' % encode(
             session_id
@@ -44,7 +45,7 @@ class AcpViewer(Viewer):
 
     def send(self, messages: list[bytes]) -> None:
         if self.client.wants_positions:
-            seq = self.position if self.started else 0  # a replay that is cut short is sent again, not left with a hole
+            seq = 0 if self._replaying else self.position  # a replay that is cut short is sent again, with no hole
             messages.append(notification(POSITION, {"sessionId": self.session_id, "seq": seq}))
         super().send(messages)
 
@@ -57,25 +58,37 @@ class AcpViewer(Viewer):
         if len(self._waiting) < _MAX_WAITING_NOTIFICATIONS:
             self.in_order(lambda: self.client.peer.notify(method, self._addressed(params)))
 
-    async def ask(self, method: str, params: Json) -> Any:
+    async def ask(self, method: str, params: Json, approval_id: str | None = None) -> Any:
         if not self.attached:
             raise Disconnected
-        asking = self._tasks.spawn(self.client.peer.request(method, self._addressed(params)))
+        peer = self.client.peer
+        if approval_id and self.client.wants_positions:
+            offer = {"sessionId": self.session_id, "requestId": peer.next_request_id, "approvalId": approval_id}
+            peer.notify(OFFERING, offer)
+        answer = peer.start_request(method, self._addressed(params))
+        waiting = self._tasks.spawn(asyncio.wait([answer]))  # which detaching cancels
         try:
-            await asyncio.wait([asking])
+            await asyncio.wait([waiting])
         finally:
-            asking.cancel()
-        if asking.cancelled():
+            answer.cancel()
+        if answer.cancelled():
             raise Disconnected
-        return asking.result()
+        return answer.result()
+
+    async def tell_all_offered(self) -> None:
+        """The approvals that were open when it attached wait for the same moment, and began to wait first."""
+        await self.caught_up()
+        self.client.peer.notify(ALL_OFFERED, {"sessionId": self.session_id})
 
     async def replay(self, closing_entries: list[bytes]) -> None:
         """Send the history up to this viewer's position. Call it before `start`."""
+        self._replaying = True
         async for entries in history(self.feed, self.position, self.client.capabilities):
             await self._channel.drained()
             if not self.attached:
                 return
             self.send(self._wrapped(self._without_terminals(entries)))
+        self._replaying = False
         self.send(self._wrapped(supported_entries(closing_entries, self.client.capabilities)))
 
     def tell(self, reason: str, text: str) -> None:

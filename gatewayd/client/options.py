@@ -4,6 +4,8 @@ import argparse
 
 LOGIN_MARKER = "--gatewayd-login"
 POSITION = "_gatewayd/position"
+OFFERING, ALL_OFFERED = "_gatewayd/offering", "_gatewayd/all_offered"
+MCP_KEY, MCP_WAITED = "gatewayd/idempotencyKey", "gatewayd/waitedSeconds"
 ACCOUNT_METHODS = ("authenticate", "logout", "providers/set", "providers/disable")
 
 
