@@ -142,7 +142,7 @@ class Gateway:
         recovery = Recovery(backend, store.journal, sessions, keeper, supervisor, adopter, scheduler)
 
         guards = Guards(sessions, ledger, approvals, settings)
-        self.spawning = Spawning(sessions, scheduler, guards, inheritance, brought, catalogue)
+        self.spawning = Spawning(sessions, scheduler, sending, guards, inheritance, brought, catalogue)
         self.messaging = Messaging(scheduler, sending, guards, inheritance, brought, logins)
         self.results = Results(ledger, scheduler)
 

@@ -9,10 +9,12 @@ from gatewayd.acp import params as acp
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.capabilities import initialize_result, with_supported_options
 from gatewayd.acp.keys import resolve_session_key
+from gatewayd.acp.rejoining import rejoin
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
 from gatewayd.control.opening import EditorSetup
+from gatewayd.control.runs.sending import RunLost
 from gatewayd.control.sessions.registry import new_session_id
 from gatewayd.control.sessions.session import Session
 from gatewayd.errors import GatewayError, NotFound
@@ -124,11 +126,25 @@ async def load(attachments: Attachments, call: Call, params: acp.OpenSession) ->
 
 @acp_method("session/resume", changes=False)
 async def resume(attachments: Attachments, call: Call, params: acp.OpenSession) -> Json:
-    after_seq = params.meta.after_seq if params.meta else None
-    viewer = await _reopen(attachments, call, params, after_seq)
-    if after_seq is not None:  # a bridge that lost its link: the editor knows what is going on
-        call.request.after_response = viewer.start
+    meta = params.meta or acp.GatewayMeta()
+    viewer = await _reopen(attachments, call, params, meta.after_seq)
+    viewer.send([])  # its position, which a bridge must have by the time that it has the answer
+    if meta.after_seq is not None:  # a bridge that lost its link: the editor knows what is going on
+        _take_up(attachments, call, viewer, meta.own_prompts or {})
     return attachments.controls(viewer.session)
+
+
+def _take_up(attachments: Attachments, call: Call, viewer: AcpViewer, own_prompts: dict[str, bool]) -> None:
+    def start() -> None:
+        viewer.start()
+        if call.client.wants_positions:
+            call.gateway.tasks.spawn(viewer.tell_all_offered())
+
+    call.request.after_response = start
+    for key, hears_answer in own_prompts.items() if call.client.role == "operator" else ():
+        with suppress(RunLost):  # the prompt's answer tells
+            if run := call.gateway.sending.earlier_run(viewer.session, key):
+                rejoin(attachments, call, viewer, run, hears_answer=hears_answer)
 
 
 async def _reopen(attachments: Attachments, call: Call, params: acp.OpenSession, position: int | None) -> AcpViewer:

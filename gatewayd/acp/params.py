@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from gatewayd.access.client import SessionChoice
+from gatewayd.api.table import IdempotencyKey
 from gatewayd.codec import Model
 from gatewayd.control.transcript.entries import check_blocks
 from gatewayd.shapes import Json
@@ -19,10 +20,16 @@ class GatewayMeta(Model, kw_only=True):
     reset_session: bool | None = None
     requester_session_key: str | None = None
     after_seq: Annotated[int, Meta(ge=0)] | None = None
+    own_prompts: dict[IdempotencyKey, bool] | None = None  # for each: whether the editor gets its answer
 
     @property
     def choice(self) -> SessionChoice:
         return SessionChoice(self.session_key, self.session_label, self.require_existing, self.reset_session)
+
+
+class KeyedMeta(GatewayMeta, kw_only=True):
+    idempotency_key: IdempotencyKey | None = None
+    keep_meta: bool = False  # the editor sent a `_meta` of its own, which may be empty
 
 
 class AcpParams(Model, kw_only=True):
@@ -75,6 +82,14 @@ class Prompt(InSession, kw_only=True):
         check_blocks(self.prompt)
 
 
+class KeyedPrompt(Prompt, kw_only=True):
+    meta: KeyedMeta | None = field(default=None, name="_meta")
+
+
+class Cancel(InSession, kw_only=True):
+    meta: KeyedMeta | None = field(default=None, name="_meta")
+
+
 class SetMode(InSession, kw_only=True):
     mode_id: str
 
@@ -98,4 +113,12 @@ def for_agent(params: Json, *dropped: str) -> Json:
         passed.pop(name, None)
     if isinstance(meta := passed.get("_meta"), dict) and not meta.keys().isdisjoint(ours):
         passed["_meta"] = {name: value for name, value in meta.items() if name not in ours}
+    return passed
+
+
+def without_key(passed: Json, meta: KeyedMeta) -> Json:
+    """Of what `for_agent` returned. A `_meta` that was made only to carry the key goes too."""
+    rest = {name: value for name, value in passed.pop("_meta").items() if name not in ("idempotencyKey", "keepMeta")}
+    if rest or meta.keep_meta:
+        passed["_meta"] = rest
     return passed

@@ -1,17 +1,17 @@
 """ACP's methods within a session, and everything that gatewayd only passes on."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from gatewayd.acp import params as acp
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.capabilities import with_supported_options
+from gatewayd.acp.rejoining import rejoin
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
 from gatewayd.control.runs.run import Run, new_run
-from gatewayd.control.runs.sending import STEERING
+from gatewayd.control.runs.sending import STEERING, RunLost
 from gatewayd.errors import MethodNotFound
 from gatewayd.shapes import Json, dig
 
@@ -19,20 +19,15 @@ from gatewayd.shapes import Json, dig
 _NOT_PASSED_ON = ("session/fork", "session/rewind", "_session/rewind", "_session/read")
 
 
-def _attached(attachments: Attachments, call: Call, session_id: str) -> AcpViewer:
+def _attached(attachments: Attachments, call: Call, session_id: str, position: int | None = None) -> AcpViewer:
     """Using a session attaches to it, so a client that reconnects need not load first."""
     session = attachments.session(call, session_id)
     call.gateway.brought.adopt(session, call.client, attachments.open_params.get(session_id))
     viewer = attachments.viewer(session_id)
     if viewer is None:
-        viewer = attachments.attach(session, session_id)
+        viewer = attachments.attach(session, session_id, position)
         viewer.start()
     return viewer
-
-
-def _new_run(call: Call, viewer: AcpViewer, on_end: Callable[[str], None] | None = None) -> Run:
-    viewer.note_prompt()
-    return new_run(viewer.session, acp.for_agent(call.request.params, "sessionId"), call.client, viewer, on_end)
 
 
 def _queues_prompts(call: Call, viewer: AcpViewer) -> bool:
@@ -42,23 +37,24 @@ def _queues_prompts(call: Call, viewer: AcpViewer) -> bool:
 
 
 @acp_method("session/prompt", changes=True)
-async def prompt(attachments: Attachments, call: Call, params: acp.Prompt) -> Json:
-    gateway, viewer = call.gateway, _attached(attachments, call, params.session_id)
-    run = _new_run(call, viewer, on_end=attachments.ids.clear_active_run)
-    expects_to_wait = viewer.open_prompts > 0 and _queues_prompts(call, viewer)
-    if expects_to_wait:
-        gateway.scheduler.submit(run)
+async def prompt(attachments: Attachments, call: Call, params: acp.KeyedPrompt) -> Json:
+    meta = params.meta
+    viewer = _attached(attachments, call, params.session_id, meta.after_seq if meta else None)
+    run = _sent_before(call, viewer, meta) if meta else None
+    displaced = run.viewer if run and run.viewer is not viewer else None
+    if run:
+        rejoin(attachments, call, viewer, run, hears_answer=True)
     else:
-        gateway.sending.prompt(run)
-    attachments.ids.set_active_run(params.session_id, run.id)
-    if run.record.state == "queued" and not (run.record.urgent or expects_to_wait):
-        viewer.tell("turn_running", "A turn is still running in this session; your prompt is queued behind it.")
+        run = _submit(attachments, call, viewer, meta)
     viewer.open_prompts += 1
     try:
         await run.ended.wait()
     except asyncio.CancelledError:
         # Leaving is not cancelling: Zed withdraws every request of a thread that it drops.
-        run.viewer = None
+        if run.viewer is viewer:
+            run.viewer = None
+            if displaced and displaced.open_prompts:  # this was the first copy, which a dying link delivered late
+                run.origin, run.viewer = displaced.client, displaced
         raise
     finally:
         viewer.open_prompts -= 1
@@ -68,22 +64,58 @@ async def prompt(attachments: Attachments, call: Call, params: acp.Prompt) -> Js
     return {**run.response, "stopReason": run.record.stop_reason}
 
 
+def _sent_before(call: Call, viewer: AcpViewer, meta: acp.KeyedMeta) -> Run | None:
+    if meta.idempotency_key is None:
+        return None
+    session, sending = viewer.session, call.gateway.sending
+    run = sending.earlier_run(session, meta.idempotency_key)
+    # The client has seen more than the journal holds, so the key may have been lost with the rest.
+    if run is None and (meta.after_seq or 0) > session.feed.head:
+        raise RunLost
+    return run
+
+
+def _submit(attachments: Attachments, call: Call, viewer: AcpViewer, meta: acp.KeyedMeta | None) -> Run:
+    request, key = acp.for_agent(call.request.params, "sessionId"), None
+    if meta and (key := meta.idempotency_key) is not None:
+        request = acp.without_key(request, meta)
+    viewer.note_prompt()
+    run = new_run(viewer.session, request, call.client, viewer, attachments.ids.clear_active_run)
+    expects_to_wait = viewer.open_prompts > 0 and _queues_prompts(call, viewer)
+    if expects_to_wait:
+        call.gateway.scheduler.submit(run, key)
+    else:
+        call.gateway.sending.prompt(run, key)
+    attachments.ids.set_active_run(viewer.session_id, run.id)
+    if run.record.state == "queued" and not (run.record.urgent or expects_to_wait):
+        viewer.tell("turn_running", "A turn is still running in this session; your prompt is queued behind it.")
+    return run
+
+
 @acp_method("session/cancel", changes=True)
-async def cancel_with_answer(attachments: Attachments, call: Call, params: acp.InSession) -> Json:
+async def cancel_with_answer(attachments: Attachments, call: Call, params: acp.Cancel) -> Json:
     """ACP makes it a notification, and some clients give it an id."""
     cancel(attachments, call, params)
+    if viewer := attachments.viewer(params.session_id):
+        await viewer.caught_up()  # a bridge names the prompt as its own until it has this answer
     return {}
 
 
-def cancel(attachments: Attachments, call: Call, params: acp.InSession) -> None:
+def cancel(attachments: Attachments, call: Call, params: acp.Cancel) -> None:
+    """With a key it has come late, and must not reach a turn that has begun since."""
     call.check_may_stop(session := attachments.session(call, params.session_id))
-    call.gateway.scheduler.cancel_for(session, call.client)
+    if params.meta is None or params.meta.idempotency_key is None:
+        call.gateway.scheduler.cancel_for(session, call.client)
+    elif run := call.gateway.sending.earlier_run(session, params.meta.idempotency_key):
+        call.gateway.scheduler.cancel(run)
 
 
 @acp_method(STEERING, changes=True)
 async def steer(attachments: Attachments, call: Call, params: acp.Prompt) -> Json:
     """Handled here so that it is journalled, and so that any turn it starts is a run."""
-    run = _new_run(call, _attached(attachments, call, params.session_id))
+    viewer = _attached(attachments, call, params.session_id)
+    viewer.note_prompt()
+    run = new_run(viewer.session, acp.for_agent(call.request.params, "sessionId"), call.client, viewer)
     if await call.gateway.sending.steer(run):
         return {"outcome": "injected"}
     if dig(call.request.params, "_meta", "steering", "idleBehavior") == "promptRequired":

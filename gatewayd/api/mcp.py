@@ -9,7 +9,9 @@ import msgspec
 from gatewayd import __version__
 from gatewayd.access.client import Client
 from gatewayd.api.discover import params_schema
+from gatewayd.api.runs import WAIT_SECONDS
 from gatewayd.api.table import METHODS, prepare
+from gatewayd.client.options import MCP_KEY, MCP_WAITED
 from gatewayd.codec import encode
 from gatewayd.control.runs.reports import RESULT_CHARACTERS
 from gatewayd.control.transcript.excerpts import ending_of
@@ -196,11 +198,22 @@ async def _call_tool(gateway: Gateway, client: Client, request: Request) -> Json
         action, params = _choose(TOOLS[name], arguments)
         entry = METHODS[action.method]
         params["requesterSessionKey"] = client.own_session_key
+        _allow_for_repeats(action.method, params, dig(request.params, "_meta"))
         result = await entry.handler(*prepare(entry, gateway, client, request, params))
         text, failed = encode(action.shorten(msgspec.to_builtins(result))).decode(), False
     except GatewayError as error:  # as a result, so that the model reads it
         text, failed = f"{error.message[:2000]} {_ADVICE.get(error.reason, '')}".strip(), True
     return {"content": [{"type": "text", "text": text}], "isError": failed}
+
+
+def _allow_for_repeats(method: str, params: Json, meta: object) -> None:
+    """`gatewayd mcp` repeats the calls that a lost daemon has not answered."""
+    if method in ("sessions.send", "sessions.spawn"):
+        params["idempotencyKey"] = dig(meta, MCP_KEY)
+    elif method == "sessions.wait" and isinstance(waited := dig(meta, MCP_WAITED), int | float):
+        seconds = params.get("timeoutSeconds", WAIT_SECONDS)
+        if isinstance(seconds, int | float) and seconds > 0:
+            params["timeoutSeconds"] = seconds - min(max(waited, 0), seconds)
 
 
 def _choose(tool: _Tool, arguments: dict[str, Any]) -> tuple[_Action, Json]:

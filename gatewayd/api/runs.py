@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from gatewayd.api.call import Call
-from gatewayd.api.table import Empty, Key, KeyParams, Params, RunId, Text, TimeLimit, method
+from gatewayd.api.table import Empty, IdempotencyKey, Key, KeyParams, Params, RunId, Text, TimeLimit, method
 from gatewayd.codec import Model
 from gatewayd.control.runs.sending import SendMode
 from gatewayd.control.subagents.messaging import Sent
@@ -14,13 +14,15 @@ from gatewayd.control.transcript.entries import check_blocks, text_block
 from gatewayd.errors import InvalidParams
 from gatewayd.shapes import Json
 
+WAIT_SECONDS = 30
+
 
 class SendParams(KeyParams, kw_only=True):
     message: Text
     mode: Annotated[SendMode, Meta(description="If a turn is running: go after it, cancel it first, or join it.")] = (
         "followup"
     )
-    idempotency_key: Annotated[str, Meta(max_length=256)] | None = None
+    idempotency_key: IdempotencyKey | None = None
     timeout_seconds: TimeLimit | None = None
     attachments: Annotated[list[Json], Meta(description="ACP content blocks, which follow the message.")] | None = None
 
@@ -46,7 +48,9 @@ async def send(call: Call, params: SendParams) -> Sent:
 
 class WaitParams(Params, kw_only=True):
     run_id: RunId
-    timeout_seconds: Annotated[float, Meta(ge=0, le=86400, description="How long to wait; the run goes on.")] = 30
+    timeout_seconds: Annotated[float, Meta(ge=0, le=86400, description="How long to wait; the run goes on.")] = (
+        WAIT_SECONDS
+    )
 
 
 @method("sessions.wait", changes=False, for_agents=True)

@@ -6,11 +6,12 @@ from msgspec import UNSET, Meta, UnsetType
 
 from gatewayd.api.call import Call
 from gatewayd.api.cursors import cursor_numbers, format_cursor, visible_page
-from gatewayd.api.table import Cursor, Empty, Key, KeyParams, Params, Text, method
+from gatewayd.api.table import Cursor, Empty, IdempotencyKey, Key, KeyParams, Params, Text, method
 from gatewayd.codec import Model
 from gatewayd.config import Permissions
 from gatewayd.control.changes import Patch
 from gatewayd.control.overview import Activity, Row, Status
+from gatewayd.control.subagents.repeats import session_id_for
 from gatewayd.control.transcript.pages import Message, Place, read_page
 from gatewayd.errors import InvalidParams
 from gatewayd.names import absolute_directory, clean_key, clean_name
@@ -27,11 +28,17 @@ class CreateParams(Params, kw_only=True):
     runtime_options: RuntimeOptions | None = None
     permissions: Permissions | None = None
     resume_session_id: Text | None = None
+    idempotency_key: IdempotencyKey | None = None
 
 
 @method("sessions.create", changes=True)
 async def create(call: Call, params: CreateParams) -> Row:
-    """Create a session. Its agent starts with the first prompt."""
+    """Create a session. Its agent starts with the first prompt. A repeated `idempotencyKey` gives the same one."""
+    session_id = None
+    if params.idempotency_key is not None:
+        session_id = session_id_for(call.gateway.instance_id, params.idempotency_key)
+        if earlier := call.find(call.gateway.sessions.key_of_id(session_id)):
+            return call.gateway.overview.row(earlier.record)
     agent_id, command = call.agent(params.agent_id)
     session = call.gateway.opening.create(
         call.client,
@@ -39,6 +46,7 @@ async def create(call: Call, params: CreateParams) -> Row:
         command,
         params.cwd,
         params.resume_session_id,
+        session_id=session_id,
         key=params.key,
         label=params.label,
         mode=params.mode,

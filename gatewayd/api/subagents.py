@@ -7,8 +7,9 @@ from msgspec.structs import asdict
 
 from gatewayd.api.call import Call
 from gatewayd.api.cursors import visible_page
-from gatewayd.api.table import Cursor, KeyParams, Params, Text, TimeLimit, method
+from gatewayd.api.table import Cursor, IdempotencyKey, KeyParams, Params, Text, TimeLimit, method
 from gatewayd.codec import Model
+from gatewayd.control.subagents.spawning import Task
 from gatewayd.store.records import SessionMode, SubagentRecord
 from gatewayd.store.sessions import Query
 
@@ -20,6 +21,7 @@ class SpawnParams(Params, kw_only=True):
     cwd: Annotated[str, Meta(description="An absolute path within the parent's directories.")] | None = None
     mode: SessionMode = "persistent"
     timeout_seconds: TimeLimit | None = None
+    idempotency_key: IdempotencyKey | None = None
 
 
 class Spawned(Model):
@@ -29,18 +31,10 @@ class Spawned(Model):
 
 @method("sessions.spawn", changes=True, for_agents=True)
 async def spawn(call: Call, params: SpawnParams) -> Spawned:
-    """Start a sub-agent of the requester on a task, and return at once."""
-    run = await call.gateway.spawning.spawn(
-        call.required_requester(),
-        call.client,
-        params.task,
-        params.agent_id,
-        cwd=params.cwd,
-        label=params.label,
-        mode=params.mode,
-        timeout_seconds=params.timeout_seconds,
-    )
-    return Spawned(run.session.key, run.id)
+    """Start a sub-agent of the requester on a task, and return at once. A repeated `idempotencyKey` starts none."""
+    task = Task(params.task, params.agent_id, params.cwd, params.label, params.mode, params.timeout_seconds)
+    run = await call.gateway.spawning.spawn(call.required_requester(), call.client, task, params.idempotency_key)
+    return Spawned(run.key, run.run_id)
 
 
 class ListParams(Params, kw_only=True):

@@ -23,6 +23,7 @@ Key = Annotated[str, Meta(description="A session's key.")]
 RunId = Annotated[str, Meta(description="A run's id, as send or spawn gave it.")]
 Cursor = Annotated[str, Meta(description="The `nextCursor` of the previous page.")]
 Text = Annotated[str, Meta(min_length=1)]
+IdempotencyKey = Annotated[str, Meta(max_length=256)]
 TimeLimit = Annotated[float, Meta(gt=0, le=365 * 86400, description="Stop the run after this many seconds.")]
 
 

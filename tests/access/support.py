@@ -64,8 +64,10 @@ def make_certificate(directory, name="gateway"):
 
 class Proxy:
     def __init__(self, target):
-        self.links = 0
+        self.links = self.refused = 0
         self.down = False  # while set, new links are cut at once
+        self.to_gateway, self.to_client = asyncio.Event(), asyncio.Event()  # clear one to hold up that direction
+        self.go_on()
         self._target = target
         self._writers = []
 
@@ -77,6 +79,16 @@ class Proxy:
     async def __aexit__(self, *_):
         self._server.close()
         self.cut()
+        self.go_on()
+
+    def go_silent(self):
+        """A black hole: nothing passes, and nobody is told."""
+        self.to_gateway.clear()
+        self.to_client.clear()
+
+    def go_on(self):
+        self.to_gateway.set()
+        self.to_client.set()
 
     def cut(self):
         """Whatever is on its way is lost."""
@@ -85,17 +97,22 @@ class Proxy:
 
     async def _relay(self, reader, writer):
         if self.down:
+            self.refused += 1
             writer.transport.abort()
             return
         self.links += 1
         far_reader, far_writer = await open_tcp(self._target)
         self._writers += [writer, far_writer]
-        await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+        await asyncio.gather(_copy(reader, far_writer, self.to_gateway), _copy(far_reader, writer, self.to_client))
 
 
-async def _copy(reader, writer):
+async def _copy(reader, writer, is_open):
     with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-        while data := await reader.read(1000):  # small, so that a cut falls inside a frame
+        while True:
+            data = await reader.read(1000)  # small, so that a cut falls inside a frame
+            await is_open.wait()
+            if not data or writer.is_closing():
+                return
             writer.write(data)
             await writer.drain()
             await asyncio.sleep(0)

@@ -7,7 +7,7 @@ from gatewayd.control.runs.run import Run, new_run_id
 from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import prompt_entries
-from gatewayd.errors import RemoteError
+from gatewayd.errors import GatewayError, RemoteError
 from gatewayd.shapes import dig
 from gatewayd.store.records import RunRecord
 from gatewayd.store.runs import RunRows
@@ -18,6 +18,11 @@ SendMode = Literal["followup", "interrupt", "steer"]
 STEERING = "_session/steering"
 # Without this an idle agent would start a turn of its own, which no run would own.
 _ONLY_INTO_A_TURN = {"steering": {"idleBehavior": "promptRequired"}}
+
+
+class RunLost(GatewayError):
+    def __init__(self) -> None:
+        super().__init__("run_lost", "gatewayd has lost its record of this turn. The prompt was not sent again.")
 
 
 class Sending:
@@ -31,16 +36,28 @@ class Sending:
         run_id = None if idempotency_key is None else self._rows.id_for(session.row_id, idempotency_key)
         return self._ledger.record_of(run_id) if run_id else None
 
-    def prompt(self, run: Run) -> None:
+    def earlier_run(self, session: Session, idempotency_key: str) -> Run | None:
+        """One that has ended is made again from its record, with its answer."""
+        if (run_id := self._rows.id_for(session.row_id, idempotency_key)) is None:
+            return None
+        if run := self._ledger.unfinished.get(run_id):
+            return run
+        if (record := self._ledger.record_of(run_id)) is None:
+            raise RunLost
+        run = Run(session, record, response=record.response, error=RemoteError(record.error) if record.error else None)
+        run.ended.set()
+        return run
+
+    def prompt(self, run: Run, idempotency_key: str | None = None) -> None:
         """From an editor. It replaces a turn sent with the same connection and id, and queues behind any other."""
         active = self._scheduler.active_run(run.session)
         if active is None or not _same_sender(active, run):
-            self._scheduler.submit(run)
+            self._scheduler.submit(run, idempotency_key)
             return
         superseded = [
             each for each in self._ledger.runs_of(run.session) if each.record.urgent and _same_sender(each, run)
         ]
-        self.interrupt(run)
+        self.interrupt(run, idempotency_key)
         for earlier in superseded:
             self._scheduler.cancel(earlier)
 

@@ -1,6 +1,6 @@
 """`sessions.send`: a message for a session, from a person or from another session."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gatewayd.codec import Model
 from gatewayd.control.agents.inheritance import Inheritance
@@ -11,6 +11,7 @@ from gatewayd.control.runs.sending import Sending, SendMode
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.session import Caller, Session
 from gatewayd.control.subagents.guards import Guards
+from gatewayd.control.subagents.repeats import Attempts
 from gatewayd.control.transcript.folding import block_text
 from gatewayd.errors import InvalidParams
 from gatewayd.shapes import Json, dig
@@ -36,6 +37,7 @@ class Messaging:
     inheritance: Inheritance
     brought: BroughtBySession
     logins: Logins
+    _attempts: Attempts = field(default_factory=Attempts)
 
     async def send(
         self,
@@ -47,6 +49,18 @@ class Messaging:
         time_limit: float | None,
     ) -> Sent:
         """`key` is the idempotency key."""
+        async with self._attempts.one_at_a_time(session, key):
+            return await self._send(caller, session, prompt, mode, key, time_limit)
+
+    async def _send(
+        self,
+        caller: Caller,
+        session: Session,
+        prompt: list[Json],
+        mode: SendMode,
+        key: str | None,
+        time_limit: float | None,
+    ) -> Sent:
         sender, owner = caller.session, session.record.owner
         ancestor = sender if sender and sender.key in owner.lineage else None
         if not self.sending.earlier(session, key):
