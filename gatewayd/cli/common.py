@@ -40,6 +40,13 @@ def connect(target: Target, *, start: bool = True) -> RpcClient:
     return client
 
 
+def connect_lastingly(target: Target) -> RpcClient:
+    """For a command that must ride out a restart, a crash or a cut link."""
+    from gatewayd.client.lasting import LastingLink
+
+    return RpcClient(LastingLink(target))
+
+
 def resolve(client: RpcClient, name: str, *, allow_prefix: bool = True) -> str:
     """The key of a SESSION argument."""
     return str(client.call("sessions.resolve", name=name, allowPrefix=allow_prefix)["key"])

@@ -1,163 +1,182 @@
-"""What the bridge remembers of an editor's conversation, so that it can carry it on over a new link. No I/O."""
+"""A client's conversation in ACP and the gateway's own methods, carried on from one link to the next. No I/O."""
 
-import json
 import re
 
-from gatewayd import __version__, stdlib_json
-from gatewayd.client.options import ACCOUNT_METHODS, POSITION
-from gatewayd.errors import GatewayError, too_large
-from gatewayd.unread import leading_ids
+from gatewayd import __version__
+from gatewayd.client.exchange import Exchange
+from gatewayd.client.messages import CANCEL_REQUEST, OWN_ID, TYPE_CHECKING, as_object, is_id, line, parse
+from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
+from gatewayd.client.questions import Questions
+from gatewayd.client.repeatable import PROMPT
+from gatewayd.client.requests import OWN_CANCEL, Request, Requests
+from gatewayd.client.standing import HELLO, RESUME, Standing
+from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, RemoteError, too_large
 
-TYPE_CHECKING = False  # importing `typing` would add a tenth to the bridge's start-up
 if TYPE_CHECKING:
-    from typing import Any
+    from gatewayd.client.messages import Json
 
-    Json = dict[str, Any]
-
-_OWN_ID = "gatewayd-bridge:"
-_OPENERS = ("session/new", "session/load", "session/resume")
 # The daemon writes compact JSON in a fixed order, so updates, which are nearly all traffic, need no parsing.
 _NOT_AN_UPDATE = re.compile(rb'\n(?!\{"jsonrpc":"2\.0","method":"session/update")')
+_SUBSCRIBED_UPDATE = b'{"jsonrpc":"2.0","method":"sessions.update"'
 
 
-def _line(**message: object) -> bytes:
-    return json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":")).encode() + b"\n"
-
-
-def _parse(line: bytes) -> "Json":
-    try:
-        message = stdlib_json.loads(line.decode())
-    except (ValueError, RecursionError):
-        return {}  # the daemon will say what is wrong with it
-    return message if isinstance(message, dict) else {}
-
-
-class Conversation:
+class Conversation(Exchange):
     def __init__(self, hello: "Json") -> None:
-        self.warnings: list[str] = []
-        self.daemon: Json = {}  # its answer to `gateway.hello`
-        self.refusal: GatewayError | None = None
-        self._hello = {**hello, "positions": True, "account": []}
-        self._initialize: Json | None = None
-        self._sessions: dict[str, Json] = {}  # sessionId -> the params that opened it
-        self._positions: dict[str, int] = {}
-        self._subscriptions: dict[str, Json] = {}  # key, or "" -> the request that would renew it
-        self._in_flight: dict[object, Json] = {}  # the editor's requests
-        self._asked: set[int] = set()  # the daemon's
-        self._next_asked = 0
+        super().__init__()
+        self._standing = Standing(hello)
+        self._requests = Requests()
+        self._questions = Questions()
         self._held = b""
+        self._subscribed_updates: list[bytes] = []
+
+    @property
+    def has_unsent(self) -> bool:
+        return any(not request.was_sent for request in self._requests.open.values())
+
+    @property
+    def has_open(self) -> bool:
+        return bool(self._requests.open) or self._requests.owes_a_cancel
 
     @property
     def awaits_answers(self) -> bool:
-        """Apart from turns, which go on without the editor."""
-        return any(request["method"] != "session/prompt" for request in self._in_flight.values())
+        """A turn goes on without the editor, once the daemon has it and any cancel of it."""
+        unanswered = any(each.method != PROMPT or not each.was_sent for each in self._requests.open.values())
+        return unanswered or self._requests.owes_a_cancel
+
+    @property
+    def is_cancelling(self) -> bool:
+        return any(request.is_cancelled for request in self._requests.open.values())
 
     def greeting(self) -> bytes:
-        """The first lines on a link: they put the daemon where the conversation stands."""
-        # New request ids, so that a late answer to the old daemon's question cannot settle another.
-        lines = [
-            _line(
-                id=f"{_OWN_ID}hello", method="gateway.hello", params={**self._hello, "firstRequestId": self._next_asked}
-            )
-        ]
-        if self._initialize is not None:
-            lines.append(_line(id=f"{_OWN_ID}initialize", method="initialize", params=self._initialize))
-        for session_id, params in self._sessions.items():
-            meta = {**(params.get("_meta") or {}), "afterSeq": self._positions.get(session_id)}
-            resume = {**params, "sessionId": session_id, "_meta": meta}
-            lines.append(_line(id=f"{_OWN_ID}{session_id}", method="session/resume", params=resume))
-        lines += [_line(id=f"{_OWN_ID}subscribe:{key}", **request) for key, request in self._subscriptions.items()]
-        return b"".join(lines)
+        return self._standing.greeting(self._questions.next_id, self._requests.own_prompts)
 
-    def from_editor(self, line: bytes) -> bool:
-        """Note a line, and return whether it is a request."""
-        message = _parse(line)
-        if not isinstance(request_id := message.get("id"), int | str):
-            return False
-        if not isinstance(method := message.get("method"), str):
-            self._asked.discard(request_id)
-            return False
-        self._in_flight[request_id] = {
-            "method": method,
-            "params": None if method == "session/prompt" else message.get("params"),
-        }
-        return True
+    def from_client(self, data: bytes) -> bytes:
+        message = parse(data)
+        method, has_id = message.get("method"), is_id(message.get("id"))
+        if has_id and method is None:
+            if (answer := self._questions.answered(message, data)) and self.is_up:
+                self.outbox.append(answer)
+            return b""
+        params = as_object(message.get("params"))
+        if method == "session/cancel" and self._requests.note_cancel(str(params.get("sessionId"))) and not self.is_up:
+            return self._requests.answer_cancelled() + (line(id=message["id"], result={}) if has_id else b"")
+        if has_id and isinstance(method, str):
+            return self._request(message, data)
+        withdrawn = params.get("requestId") if method == CANCEL_REQUEST else None
+        if is_id(withdrawn) and (request := self._requests.open.get(withdrawn)):
+            request.is_withdrawn = True
+            if not self.is_up:  # it goes with the request
+                return b""
+        if self.is_up:
+            self.outbox.append(data + b"\n")
+        else:
+            self._requests.hold(data + b"\n")
+        return b""
 
     def from_daemon(self, lines: bytes) -> bytes:
-        """What to give the editor. ACP updates are held until the position that follows them has come."""
+        """ACP updates are held until the position that follows them has come."""
         data = b"\n" + self._held + lines
-        passed, start = [], 1
+        passed: list[bytes] = []
+        start = 1
         for match in _NOT_AN_UPDATE.finditer(data, 0, len(data) - 1):
-            begin, end = match.end(), data.index(b"\n", match.end()) + 1
-            passed.append(data[start : end if self._note(_parse(data[begin:end])) else begin])
+            begin = match.end()
+            end = data.index(b"\n", begin) + 1
+            passed += (data[start:begin], self._for_client(data[begin:end]))
             start = end
         self._held = data[start:]
+        self._note_subscribed_updates()
         return b"".join(passed)
 
-    @staticmethod
-    def refuse_too_large(line: bytes) -> tuple[bytes, bytes]:
-        """What to give the editor and the daemon in its place: a WebSocket would hang up on the line itself."""
-        (request_id, answer_id), error = leading_ids(line), too_large().to_wire()
-        return _line(id=request_id, error=error), b"" if answer_id is None else _line(id=answer_id, error=error)
-
     def link_lost(self, error: GatewayError) -> bytes:
-        """What to give the editor: an error for each of its requests, and the daemon's own withdrawn."""
-        lines = [_line(method="$/cancel_request", params={"requestId": asked}) for asked in self._asked]
-        lines += [_line(id=request_id, error=(self.refusal or error).to_wire()) for request_id in self._in_flight]
-        self._asked.clear()
-        self._in_flight.clear()
-        self._held, self.refusal = b"", None
-        return b"".join(lines)
+        self._held = b""
+        return self._questions.link_lost(self._standing.sessions) + self._requests.link_lost(error)
 
-    def _note(self, message: "Json") -> bool:
-        """Return whether it is for the editor."""
+    def fail_unsent(self, error: GatewayError) -> bytes:
+        return self._requests.fail(error, lambda request: not request.was_sent)
+
+    def give_up(self, error: GatewayError) -> bytes:
+        return self._questions.give_up() + self._requests.give_up(error)
+
+    def _request(self, message: "Json", data: bytes) -> bytes:
+        try:
+            request = Request(message, data)
+        except RecursionError:  # the daemon will refuse it
+            request = Request({**message, "params": None}, data)
+        if len(request.line) > MAX_MESSAGE_BYTES + 1:  # now that it has a key
+            return line(id=request.id, error=too_large().to_wire())
+        self._requests.open[request.id] = request
+        if self.is_up:
+            self.outbox.append(request.lines(self._standing.positions))
+        else:
+            self._requests.hold(request)
+        return b""
+
+    def _for_client(self, data: bytes) -> bytes:
+        if data.startswith(_SUBSCRIBED_UPDATE):
+            self._subscribed_updates.append(data)
+            return data
+        message = parse(data)
         message_id, method = message.get("id"), message.get("method")
+        if method is None:
+            return self._answer(message, data) if message else data
+        if isinstance(message_id, int):
+            return data if self._questions.asked(message_id, self.outbox) else b""
+        return self._notification(method, as_object(message.get("params")), data)
+
+    def _notification(self, method: str, params: "Json", data: bytes) -> bytes:
         if method == POSITION:
-            self._positions[message["params"]["sessionId"]] = message["params"]["seq"]
-            return False
-        if method is not None:
-            if isinstance(message_id, int):
-                self._asked.add(message_id)
-                self._next_asked = message_id + 1
-            elif method.endswith("sessions.update") and (renewal := self._subscriptions.get(message["params"]["key"])):
-                renewal["params"]["afterSeq"] = message["params"]["seq"]
-            return True
-        if isinstance(message_id, str) and message_id.startswith(_OWN_ID):
-            self._own_answer(message_id.removeprefix(_OWN_ID), message)
-            return False
-        if message_id is None and not self.daemon:  # the connection itself was refused
-            self.refusal = GatewayError("refused", message["error"]["message"])
-            return False
-        if (request := self._in_flight.pop(message_id, None)) and "result" in message:
-            self._succeeded(request["method"], request["params"], message["result"])
-        return True
+            self._note_position(params["sessionId"], params["seq"])
+        elif method == OFFERING:
+            self._questions.offering(params)
+        elif method == ALL_OFFERED:
+            return self._questions.not_offered_again(params["sessionId"])
+        elif method == CANCEL_REQUEST:
+            return self._questions.withdrawn(params["requestId"])
+        else:
+            if method in ("sessions.update", "_gatewayd/sessions.update"):
+                self._subscribed_updates.append(data)
+            return data
+        return b""
 
-    def _succeeded(self, method: str, params: "Json", result: "Json") -> None:
-        if method == "initialize":
-            self._initialize = params
-        elif method in ACCOUNT_METHODS:  # the daemon keeps these only in memory
-            self._hello["account"].append({"method": method, "params": params if isinstance(params, dict) else {}})
-        elif method in _OPENERS:
-            self._sessions[result["sessionId"] if method == "session/new" else params["sessionId"]] = params
-            self._hello["resetSession"] &= method != "session/new"
-        elif method in ("session/close", "session/delete"):
-            self._sessions.pop(params["sessionId"], None)
-        elif method.removeprefix("_gatewayd/") in ("sessions.subscribe", "sessions.unsubscribe"):
-            params = {"afterSeq": result.get("lastSeq")} | {k: v for k, v in (params or {}).items() if v is not None}
-            key = params.get("key", "").strip().lower()
-            self._subscriptions[key] = {"method": method, "params": params}
-            if method.endswith("unsubscribe"):
-                del self._subscriptions[key]
+    def _note_position(self, session_id: str, seq: int) -> None:
+        self._standing.positions[session_id] = seq
+        for request in self._requests.open.values():
+            if request.method == "session/load" and request.was_sent and request.session_id == session_id:
+                request.is_repeatable = False  # the editor may have a part of the replay
 
-    def _own_answer(self, what: str, response: "Json") -> None:
-        if "error" in response:
-            self._sessions.pop(what, None)
-            self._subscriptions.pop(what.removeprefix("subscribe:"), None)
-            self.warnings.append(response["error"]["message"])
-        elif what == "hello":
-            self.daemon = response["result"]
-            if (version := self.daemon["version"]) != __version__:
-                self.warnings.append(
-                    f"This bridge is version {__version__} and the daemon is {version}. "
-                    "`gatewayd stop --drain` ends the daemon, and the next request starts the installed version."
-                )
+    def _note_subscribed_updates(self) -> None:
+        if self._subscribed_updates:
+            self._standing.note_updates(self._subscribed_updates)
+            self._subscribed_updates.clear()
+
+    def _answer(self, response: "Json", data: bytes) -> bytes:
+        response_id = response.get("id")
+        if isinstance(response_id, str) and response_id.startswith(OWN_ID):
+            return self._own_answer(response_id, response)
+        if response_id is None and not self.is_up:  # the connection itself was refused
+            self.refusal = RemoteError(response.get("error"))
+            return b""
+        if (request := self._requests.open.pop(response_id, None)) and "result" in response:
+            self._note_subscribed_updates()  # they belong to the subscription that this may replace
+            self._standing.succeeded(request.method, request.spelling, request.params, response["result"])
+        return data
+
+    def _own_answer(self, own_id: str, response: "Json") -> bytes:
+        if own_id == HELLO:
+            self._greeted(response.get("result") or {})
+        elif own_id.startswith(OWN_CANCEL):
+            self._requests.cancel_delivered(own_id)
+        if "error" not in response:
+            return b""
+        self.warnings.append(response["error"]["message"])
+        self._standing.refused(own_id)
+        return self._questions.not_offered_again(own_id.removeprefix(RESUME))
+
+    def _greeted(self, daemon: "Json") -> None:
+        self.is_up, self.daemon_was_started_by_client = True, bool(daemon.get("startedByClient"))
+        self.outbox += self._requests.release(self._standing.positions)
+        if (version := daemon.get("version", __version__)) != __version__:
+            self.warnings.append(
+                f"This bridge is version {__version__} and the daemon is {version}. "
+                "`gatewayd restart` moves the daemon to the installed version, and ends no turn."
+            )

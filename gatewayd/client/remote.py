@@ -33,6 +33,7 @@ class WebSocketLink(Link):
             self._connection = connect(
                 parts.geturl(),
                 additional_headers={"Authorization": f"Bearer {token}"},
+                close_timeout=1,  # a link that has gone silent never answers the close
                 compression=None,
                 logger=_SILENT,
                 max_size=None,
@@ -44,7 +45,7 @@ class WebSocketLink(Link):
             response = error.response
             passing = response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR
             message = f"{url} answered {response.status_code}: {response.body.decode(errors='replace').strip()[:300]}"
-            raise (Unreachable if passing else GatewayError)("refused", message) from None
+            raise (Unreachable if passing else GatewayError)("refused", message, status=response.status_code) from None
         except ssl.SSLCertVerificationError as error:
             message = f"The certificate of {url} is not trusted: {error.verify_message}. SSL_CERT_FILE can name its CA."
             raise GatewayError("bad_certificate", message) from None

@@ -49,7 +49,6 @@ async def test_it_reconnects_by_itself_with_no_gap_and_no_repeat(daemon, client,
         proxy.cut()
         await until(lambda: proxy.links == cut + 2)  # noqa: B023
 
-    assert (await refusal(turn)).reason == "disconnected"
     run = (await client.status("work"))["activeRunId"]
     proxy.down = True
     proxy.cut()
@@ -57,39 +56,18 @@ async def test_it_reconnects_by_itself_with_no_gap_and_no_repeat(daemon, client,
     assert (await client.wait(run))["status"] == "done"
     proxy.down = False
 
-    await until(lambda: editor.text().endswith(f" {(cuts + 1) * burst - 1} "))
+    assert await turn == {"stopReason": "end_turn"}
+    assert editor.text() == numbers((cuts + 1) * burst)
     assert await editor.prompt(session, "again") == "end_turn"
     assert editor.text() == numbers((cuts + 1) * burst) + "echo: again"
     assert len(daemon.agent_received("session/prompt")) == 2
 
 
-async def test_an_open_approval_is_withdrawn_at_a_cut_and_offered_again(proxy, editor):
-    await editor.start_prompt(await editor.new_session(), "!say(ask())")
-    first = await editor.message("session/request_permission")
-    proxy.cut()
-
-    second = await editor.message("session/request_permission", 1)
-    assert (await editor.message("$/cancel_request"))["params"] == {"requestId": first["id"]}
-    await editor.choose(first, "allow")
-    await editor.choose(second, "deny")
-    assert await until(editor.text) == "deny"
-
-
-async def test_while_the_link_is_down_a_request_fails_clearly_and_the_next_one_works(proxy, editor):
-    session = await editor.new_session()
-    proxy.down = True
-    proxy.cut()
-
-    async def unreachable():
-        return (await refusal(editor.call("gateway.status"))).reason == "unreachable"
-
-    await until(unreachable)
-    proxy.down = False
-    assert await editor.prompt(session, "hello") == "end_turn"
-
-
 async def test_once_its_token_is_revoked_it_says_so(client, editor):
+    turn = await editor.start_prompt(await editor.new_session(), "!say('held'); wait_for_cancel()")
+    await until(editor.text)
     await client.call("tokens.revoke", name="laptop")
+    assert "401" in (await refusal(turn)).message
 
     async def refused():
         return "401" in (await refusal(editor.call("gateway.status"))).message

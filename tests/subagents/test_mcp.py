@@ -9,7 +9,6 @@ import pytest
 from tests.subagents.support import HOLD, handed_over, prompted, say_after, settled, spawn, stored_sessions
 from tests.support.client import Client, refusal
 from tests.support.daemon import GATEWAYD
-from tests.support.waiting import until
 
 TOOLS = {"sessions_list", "sessions_history", "sessions_send", "sessions_spawn", "session_status", "subagents"}
 
@@ -166,11 +165,6 @@ async def test_a_cancelled_wait_gets_no_response_and_the_result_comes_as_a_messa
     assert len(await handed_over(client, "me")) == 1
 
 
-async def test_the_server_ends_with_the_daemon_and_starts_none(daemon, client, pipe):
-    server = await pipe(await client.create("me"))
-    await server.call("ping")
-    await daemon.stop()
-    await until(lambda: server.process.returncode is not None)
-
+async def test_the_server_starts_no_daemon(daemon):
     status, out, err = await daemon.cli("mcp")
     assert (status, out) == (1, "") and "not running" in err

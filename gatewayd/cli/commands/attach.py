@@ -9,7 +9,7 @@ import click
 
 from gatewayd.cli.commands.completion import complete_session
 from gatewayd.cli.commands.history import read_history
-from gatewayd.cli.common import command_line, connect, gateway_options, resolve
+from gatewayd.cli.common import command_line, connect_lastingly, gateway_options, resolve
 from gatewayd.cli.display.narrator import Narrator, Piece, styled
 from gatewayd.cli.display.text import tell
 from gatewayd.cli.following.attachment import Attachment
@@ -36,7 +36,7 @@ def attach(target: Target, session: str, limit: int) -> None:
 
     With no terminal, each line of stdin is sent, and the command ends when stdin has and the turns are over.
     """
-    client = connect(target)
+    client = connect_lastingly(target)
     key = resolve(client, session)
     history = read_history(client, key, limit)
     # Read after the history: a turn's beginning or end in between also comes live, and says the same.

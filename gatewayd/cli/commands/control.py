@@ -12,6 +12,7 @@ from gatewayd.cli.common import (
     asking_agent,
     command_line,
     connect,
+    connect_lastingly,
     find_session,
     gateway_options,
     json_option,
@@ -68,7 +69,7 @@ def send(
     as_json: bool,
 ) -> None:
     """Send TEXT and what is piped to stdin, and print the run's id at once."""
-    files, message, client = read_files(paths), message_text(text), connect(target)
+    files, message, client = read_files(paths), message_text(text), connect_lastingly(target)
     options = {"mode": mode, "idempotencyKey": idempotency_key, "timeoutSeconds": timeout}
     key = resolve(client, session)
     with asking_agent(target, None):

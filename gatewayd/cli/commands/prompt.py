@@ -13,7 +13,7 @@ from gatewayd.cli.common import (
     PERMISSIONS,
     asking_agent,
     command_line,
-    connect,
+    connect_lastingly,
     find_session,
     gateway_options,
     json_option,
@@ -75,7 +75,7 @@ def prompt(
     """
     if stream_json and (as_json or detach):
         raise click.UsageError("--stream-json goes with neither --json nor --detach.")
-    files, message, client = read_files(paths), message_text(text), connect(target)
+    files, message, client = read_files(paths), message_text(text), connect_lastingly(target)
     row, is_new = _open_session(client, session, agent, cwd and os.path.abspath(cwd), permissions)
     key = row["key"]
     watch = Watch(client.link, key, row.get("lastSeq", 0))

@@ -8,7 +8,7 @@ import click
 
 from gatewayd.cli import exit_status
 from gatewayd.cli.commands.completion import complete_session
-from gatewayd.cli.common import command_line, connect, gateway_options, json_option, resolve
+from gatewayd.cli.common import command_line, connect_lastingly, gateway_options, json_option, resolve
 from gatewayd.cli.display.narrator import ending_remark
 from gatewayd.cli.display.text import print_json, printable, tell
 from gatewayd.cli.following.watch import LONGEST_WAIT_SECONDS, UNFINISHED
@@ -30,7 +30,7 @@ def wait(target: Target, name: str, as_json: bool) -> None:
 
     The exit status is the one that `prompt` would give. Ctrl-C leaves the run alone.
     """
-    client = connect(target)
+    client = connect_lastingly(target)
     outcome = _outcome_so_far(client, name) or _last_outcome(client, name)
     run = outcome["runId"]
     while outcome["status"] == "queued" and not outcome.get("held"):

@@ -5,7 +5,7 @@ from typing import Protocol
 from gatewayd.cli.display.narrator import Narrator, Piece
 from gatewayd.cli.display.questions import choices, chosen_option, option_name, question
 from gatewayd.cli.display.text import one_line
-from gatewayd.cli.following.watch import Watch
+from gatewayd.cli.following.watch import AWAY_NOTICE, BACK_NOTICE, Watch
 from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.errors import GatewayError, NotFound
 from gatewayd.shapes import Json
@@ -101,6 +101,12 @@ class Attachment:
 
     def on_deleted(self) -> None:
         raise NotFound("session_deleted", f"Session {self._watch.key} was deleted.")
+
+    def on_away(self) -> None:
+        self._narrator.notice(AWAY_NOTICE)
+
+    def on_back(self) -> None:
+        self._narrator.notice(BACK_NOTICE)
 
     def show(self) -> None:
         if self._asking:

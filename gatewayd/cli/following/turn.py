@@ -16,7 +16,7 @@ from gatewayd.cli.display.narrator import Narrator, ending_remark, notice_reason
 from gatewayd.cli.display.progress import starting, ticking
 from gatewayd.cli.display.questions import choices, chosen_option, question
 from gatewayd.cli.display.text import print_json, tell
-from gatewayd.cli.following.watch import Watch
+from gatewayd.cli.following.watch import AWAY_NOTICE, BACK_NOTICE, Watch
 from gatewayd.client.target import Target
 from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.errors import AUTH_REQUIRED, Disconnected
@@ -105,6 +105,15 @@ class FollowedTurn:
 
     def on_deleted(self) -> None:
         self._end_as("killed", "The session was deleted.")
+
+    def on_away(self) -> None:
+        if self._outcome:  # only its text was still to come
+            self._end_as(self._outcome["status"], f"gatewayd is away. {self._how_to_attach('To see the answer')}")
+        else:
+            self._narrator.notice(AWAY_NOTICE)
+
+    def on_back(self) -> None:
+        self._narrator.notice(BACK_NOTICE)
 
     def show(self) -> None:
         for voice, text in self._narrator.take():

@@ -8,12 +8,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
+from gatewayd.client.lasting import AWAY, BACK
 from gatewayd.client.link import Link
 from gatewayd.errors import Disconnected, GatewayError, RemoteError
 from gatewayd.shapes import Json
 
 LONGEST_WAIT_SECONDS = 86400
 UNFINISHED = ("queued", "running")
+AWAY_NOTICE, BACK_NOTICE = "The connection to gatewayd was lost. Reconnecting.", "Reconnected."
 
 _READ_AHEAD = 4  # batches; beyond that the daemon holds our place in its journal
 
@@ -30,6 +32,12 @@ class Watcher(Protocol):
         """It may be ahead of the updates."""
 
     def on_deleted(self) -> None: ...
+    def on_away(self) -> None:
+        """The gateway has been away for a moment, and the link is waiting for it."""
+
+    def on_back(self) -> None:
+        """Only after `on_away`."""
+
     def show(self) -> None:
         """Called after each batch of events: the time to write."""
 
@@ -44,7 +52,7 @@ class Watch:
         self.key = key
         self._link = link
         self._seq = after_seq
-        self._finished = False
+        self._finished = self._is_away = False
         self._events: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._room = threading.Semaphore(_READ_AHEAD)
         self._request_ids = (f"watch-{number}" for number in itertools.count())
@@ -116,10 +124,34 @@ class Watch:
                 for row in params["sessions"]:
                     if row["key"] == self.key:
                         watcher.on_row(row)
+            elif method == AWAY:
+                self._is_away = True
+                watcher.on_away()
+            elif method == BACK:
+                self._take_stock(watcher)
             elif method is None:
                 self._answered(message)
         while self._when_caught_up and self._when_caught_up[0][0] <= self._seq and not self._finished:
             self._when_caught_up.pop(0)[1]()
+
+    def _take_stock(self, watcher: Watcher) -> None:
+        """Updates are sent again after an outage, but nothing tells what else has changed."""
+
+        def found(status: Json) -> None:
+            if status["lastSeq"] < seen:
+                raise Disconnected("gatewayd is back without the end of this session's history.")
+            watcher.on_row(status)
+
+        def refused(error: GatewayError) -> None:
+            if error.reason != "session_not_found":
+                raise error
+            watcher.on_deleted()
+
+        was_away, self._is_away, seen = self._is_away, False, self._seq
+        if was_away:
+            watcher.on_back()
+        self.post("sessions.status", found, refused, key=self.key)
+        self._list_approvals(watcher)
 
     def _answered(self, response: Json) -> None:
         then, otherwise = self._awaited.pop(response["id"], (None, _raise))
