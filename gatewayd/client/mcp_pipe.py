@@ -6,6 +6,7 @@ import time
 from gatewayd.client.link import Link, Unreachable
 from gatewayd.client.mcp_conversation import McpConversation
 from gatewayd.client.options import parse_mcp
+from gatewayd.client.process_facts import inside_agent_tree
 from gatewayd.client.stdio_relay import StdioRelay
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError
@@ -36,10 +37,10 @@ def main(arguments: list[str]) -> None:
 
 
 def _first_link(target: Target) -> Link | None:
-    """An agent may start its servers just after a crash, which leaves the socket behind."""
+    """An agent may start its servers between one daemon and the next."""
     try:
         return target.connect()
     except Unreachable:
-        if target.url or not os.path.exists(target.paths.socket):
+        if target.url or not inside_agent_tree(target.paths):
             raise
         return None

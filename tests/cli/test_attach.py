@@ -1,6 +1,7 @@
 import os
 
 from tests.cli.terminal import CTRL_C, CTRL_D, ENTER, HOSTILE, assert_harmless
+from tests.reconnecting.rig import impatient
 from tests.support.waiting import until
 
 
@@ -90,6 +91,7 @@ async def test_a_sub_agents_approval_is_answered_from_its_parent(client, on_term
 
 async def test_hostile_text_stays_text_and_a_lost_daemon_restores_the_terminal(daemon, client, on_terminal):
     await client.turn(await client.create("s"), f"old{HOSTILE}")
+    daemon.env |= impatient(daemon, 0.1)
     terminal = await on_terminal("attach", "s")
     await terminal.shows("idle")
     await client.turn("s", f"new{HOSTILE}")

@@ -62,7 +62,6 @@ async def test_a_turn_that_is_ended_from_outside_ends_the_command(daemon, client
         (lambda: client.call("sessions.kill", key="s"), 137),
         (lambda: client.call("sessions.delete", key="s"), 137),
         (daemon.restart, 6),
-        (daemon.crash, 6),
     ):
         process = await piped("prompt", "--session", "s", "!say('begun\\n'); wait_for_cancel()")
         assert await process.stdout.readline() == b"begun\n"

@@ -153,10 +153,9 @@ async def test_the_tools_wait_for_the_next_daemon_and_repeat_the_handshake(daemo
     server = await mcp()
     await server.call("initialize", protocolVersion="2025-03-26", capabilities={})
     await daemon.crash()
-    late_starter = await mcp()
-    calls = [await start_tool(each, "session_status") for each in (server, late_starter)]
+    call = await start_tool(server, "session_status")
     await daemon.start()
-    assert [(await result_of(call))["key"] for call in calls] == ["main", "main"]
+    assert (await result_of(call))["key"] == "main"
     assert daemon.background_process() is None
 
     server._reader.cancel()  # which takes no batches

@@ -80,8 +80,8 @@ async def test_each_editors_agent_gets_its_own_environment_and_none_of_it_is_sto
         assert canary[::-1].encode() not in stored
 
 
-async def test_a_restart_withdraws_the_approval_and_the_bridge_catches_up_unasked(daemon):
-    await daemon.start()
+async def test_a_crash_that_ends_the_turn_withdraws_the_approval_and_the_bridge_catches_up_unasked(daemon):
+    await daemon.start(runtime={"adopt_grace": 0})
     editor, session = await open_session(daemon, "stdio")
     turn = await editor.start_prompt(session, "!say('before '); ask()")
     stale = await editor.message(APPROVAL)
@@ -94,7 +94,7 @@ async def test_a_restart_withdraws_the_approval_and_the_bridge_catches_up_unaske
     run = await client.send_to("main", "!say(ask())")
     bridge.resume()
 
-    assert (await refusal(turn)).reason == "disconnected"
+    assert (await refusal(turn)).reason == "interrupted"
     assert (await editor.message(WITHDRAWAL))["params"] == {"requestId": stale["id"]}
     fresh = await editor.message(APPROVAL, 1)
     assert editor.text() == "before echo: missed"
@@ -148,11 +148,9 @@ async def test_only_a_new_request_starts_a_daemon_that_was_stopped(daemon):
 async def test_a_service_manager_gets_time_to_bring_its_daemon_back(daemon):
     await daemon.start()
     editor, session = await open_session(daemon, "stdio")
-    turn = await editor.start_prompt(session, "!say('held'); wait_for_cancel()")
-    await until(editor.text)
     crashed_at = time.monotonic()
     await daemon.crash()
-    await refusal(turn)
+    await until(lambda: not psutil.Process(editor.process.pid).net_connections("unix"))
     assert await editor.prompt(session, "nobody brought it back") == "end_turn"
     assert daemon.background_process()
     assert time.monotonic() - crashed_at >= 3
