@@ -15,7 +15,7 @@ from gatewayd.paths import Paths, open_private
 ALREADY_RUNNING_STATUS = 3
 START_SECONDS = 30
 _DOUBT_SECONDS = 2  # what lasts this long is no passing moment of a daemon that starts, or that binds its socket again
-_RETRY_SECONDS = 0.01
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.005, 0.1
 # All that a daemon takes from the client that happens to start it.
 _DAEMON_ENVIRONMENT = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "LC_ALL", "XDG_CONFIG_HOME")
 
@@ -59,7 +59,7 @@ class Target:
             raise GatewayError("no_token", f"The token file cannot be read: {error}") from None
 
     def _connect_locally(self, start: bool) -> Link:
-        paths, reason = self.paths, None
+        paths, reason, pause = self.paths, None, _FIRST_RETRY_SECONDS
         began = since = time.monotonic()
         while True:
             tried_at = time.monotonic()
@@ -75,7 +75,8 @@ class Target:
             may_come = start and reason in (NOT_LISTENING, "unreachable")
             if tried_at > began + START_SECONDS or (not may_come and tried_at > since + _DOUBT_SECONDS):
                 raise obstacle
-            time.sleep(_RETRY_SECONDS)
+            time.sleep(pause)
+            pause = min(1.1 * pause, _LAST_RETRY_SECONDS)
 
     def _start_daemon(self) -> Unreachable:
         """Of many clients that start at once, one starts the daemon. Returns what to say if none comes of it."""

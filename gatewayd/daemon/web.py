@@ -1,9 +1,9 @@
 """Everything on the TCP port: the WebSocket, the health and metrics endpoints, and the console's files."""
 
 import asyncio
-import os
 import socket
 import ssl
+from contextlib import nullcontext
 from http import HTTPStatus
 from urllib.parse import parse_qs, urlsplit
 
@@ -48,14 +48,13 @@ class Web:
 
     def bind(self, listen: str | None, inherited: Port | None = None) -> None:
         gateway, web = self._gateway, self._gateway.settings.current.web
-        address = tcp.address_of(listen, web)
-        if inherited and not tcp.still_serves(inherited, listen, address):
-            os.close(inherited.descriptor)
-            inherited = None
-        if address is None:
-            return
-        self._tls = tcp.tls_context(web)
-        listener = socket.socket(fileno=inherited.descriptor) if inherited else tcp.bind(address, listen is not None)
+        # Closed unless it is kept, also on an error: nobody would ever answer those who connect to it.
+        with socket.socket(fileno=inherited.descriptor) if inherited else nullcontext() as old:
+            if (address := tcp.address_of(listen, web)) is None:
+                return
+            self._tls = tcp.tls_context(web)
+            kept = old.dup() if old and inherited and tcp.still_serves(inherited, listen, address) else None
+        listener = kept or tcp.bind(address, chosen=listen is not None)
         address = address._replace(port=listener.getsockname()[1])
         self.port = Port(listener.detach(), listen, address.host, address.port)
         self._own_names = (address.host,) if address.is_loopback else (address.host, socket.gethostname())

@@ -178,6 +178,21 @@ async def test_a_changed_address_is_bound_and_the_old_one_is_given_up(daemon):
             await http_get(address, "/readyz")
 
 
+async def test_a_certificate_that_goes_missing_after_the_check_costs_only_the_port(daemon):
+    await daemon.start(patch=PRELUDE)
+    address = await daemon.address()
+    install(daemon, "if taking_over: hold()")
+    restarting = asyncio.create_task(restart(daemon))
+    await held(daemon)
+    daemon.configure(web={"tls_cert": str(daemon.root / "missing.pem")})
+    let_go(daemon)
+    await restarting
+
+    assert await daemon.address() is None and daemon.events("port.listen_failed")
+    with pytest.raises(ConnectionRefusedError):
+        await http_get(address, "/readyz")
+
+
 async def assert_refused(daemon, client, cause):
     status, out, err = await daemon.cli("restart", "--json")
     assert (status, json.loads(out)["error"]["data"]["reason"]) == (1, "cannot_start")
