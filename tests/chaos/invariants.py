@@ -58,6 +58,7 @@ async def free_every_process(world, auditor):
         return (await auditor.call("leases.list", limit=0))["leases"] + world.agent_processes()
 
     await until_none(left_behind)
+    await until(lambda: not list(world.daemon.state_dir.glob("spool/*")))
     return [row["key"] for row in rows]
 
 
@@ -93,6 +94,7 @@ async def check_runs(world, auditor, journals):
         assert status == begun[run_id][1]["status"] if run_id in begun else status in ("cancelled", "killed")
     for text, ending in begun.values():
         assert world.stop_reasons.get(text, ending["stopReason"]) == ending["stopReason"]
+    world.interrupted = {run_id for run_id, (_, ending) in begun.items() if ending["status"] == "interrupted"}
     return Counter(ending["status"] for _, ending in begun.values())
 
 

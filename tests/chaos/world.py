@@ -116,6 +116,7 @@ class World:
         self.exits = []  # and for each agent that was told to exit
         self.runs = {}  # runId -> key
         self.stop_reasons = {}  # a prompt's text -> what its editor was told
+        self.interrupted = set()  # runIds, once the journals have been checked; those of earlier worlds too
         self.calls = set()
         self.numbers = itertools.count(first_number)  # for names and prompts that are never used twice
 
@@ -126,9 +127,15 @@ class World:
 
     async def crash_daemon(self):
         process = await until(self.daemon.background_process)
+        self.daemon.remember_tree(process.pid)
         process.kill()
         await until(lambda: not is_running(process))
         await self.start_daemon()
+
+    async def stop_daemon(self):
+        process = self.daemon.background_process()
+        process.terminate()
+        await until(lambda: not is_running(process))
 
     async def connect(self, transport="socket"):
         daemon = self.daemon

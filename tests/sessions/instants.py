@@ -1,7 +1,8 @@
-"""A patch that has a daemon signal itself at one instant: before or after a commit, or as it writes a message.
+"""A patch that has a daemon signal itself at one instant: around a commit, a write, or the read of an answer.
 
 An instant is named for what happens in it, so the names owe nothing to gatewayd's functions:
-"before first running", "after task done, result queued", "before write session/prompt", "after store journal".
+"before first running", "after task done, result queued", "before write session/prompt", "after read answer".
+A commit that moves several runs goes by any of its moves too.
 A run is called by its idempotency key; without one it is "result" if it is a hand-over, and else "task".
 """
 
@@ -43,6 +44,17 @@ class Trace:
                 states.setdefault(name, []).append(state)
         return states
 
+    @property
+    def last_begun(self):
+        """The run that was the last to be committed as running."""
+        moves = [each for event in self._events() for each in event.get("moved", {}).items()]
+        return next((name for name, state in reversed(moves) if state == "running"), None)
+
+    @property
+    def answered(self):
+        """The prompts whose result the daemon has taken from the agent's pipe, whether or not it has looked at it."""
+        return [event["answered"] for event in self._events() if "answered" in event]
+
     def _events(self):
         return map(json.loads, (self._directory / "trace").read_text().split("\n")[:-1])
 
@@ -57,9 +69,10 @@ class Tracer:
         self._number = number
         self._passed = 0
         self._states = {}
+        self._prompts = {}  # channel -> the text of the last that was written to it
 
     def install(self):
-        open_database, send = Database.__init__, LineChannel.send
+        open_database, send, receive = Database.__init__, LineChannel.send, LineChannel.data_received
 
         def open_traced(database, path):
             open_database(database, path)
@@ -67,13 +80,21 @@ class Tracer:
             database.execute = lambda *statement: self._execute(connection, *statement)
 
         def send_traced(channel, messages):
-            if name := _name_of(json.loads(messages[0])):
-                self._pass(f"before write {name}")
+            if name := _name_of(message := json.loads(messages[0])):
+                self._pass("before", f"write {name}")
+            if name == "session/prompt":
+                self._prompts[channel] = message["params"]["prompt"][-1]["text"]
             send(channel, messages)
             if name:
-                self._pass(f"after write {name}")
+                self._pass("after", f"write {name}")
 
-        Database.__init__, LineChannel.send = open_traced, send_traced
+        def receive_traced(channel, data):
+            if channel in self._prompts and b'"stopReason"' in data:
+                self._record(answered=self._prompts[channel])
+                self._pass("after", "read answer")
+            receive(channel, data)
+
+        Database.__init__, LineChannel.send, LineChannel.data_received = open_traced, send_traced, receive_traced
 
     def _execute(self, connection, query, *parameters):
         alone = not connection.in_transaction and _WRITE.match(query)
@@ -81,19 +102,19 @@ class Tracer:
             return connection.execute(query, *parameters)
         moved = dict(each for each in _states_in(connection).items() if each not in self._states.items())
         name = ", ".join(map(" ".join, moved.items())) or f"store {alone[1] if alone else 'several'}"
-        self._pass(f"before {name}")
+        self._pass("before", name)
         cursor = connection.execute(query, *parameters)
         self._states |= moved
         self._record(moved=moved)
-        self._pass(f"after {name}")
+        self._pass("after", name)
         return cursor
 
-    def _pass(self, name):
+    def _pass(self, side, name):
         if self._instant is None or not self._armed.exists():
             return
-        if self._instant in (name, self._passed):
+        if self._instant in (self._passed, *(f"{side} {each}" for each in (name, *name.split(", ")))):
             self._instant = None
-            self._record(reached=name)
+            self._record(reached=f"{side} {name}")
             os.kill(os.getpid(), self._number)
         self._passed += 1
 

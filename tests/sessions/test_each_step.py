@@ -12,11 +12,21 @@ from tests.subagents.support import prompted, say_after, spawn
 from tests.support.client import RpcError
 from tests.support.waiting import until
 
-STOP, KILL = signal.SIGTERM, signal.SIGKILL
 HAND_OVER = "[gatewayd] Sub-agent"
+THE_END = "the end of the scene"
+
+
+class End(NamedTuple):
+    number: signal.Signals
+    runtime: dict
+
+
+STOP = End(signal.SIGTERM, {})
+KILL = End(signal.SIGKILL, {})  # the next daemon adopts the agents
+KILL_ALL = End(signal.SIGKILL, {"adopt_grace": 0})  # it finds only their spools
 
 AGENT = """
-import signal
+import contextlib, signal
 signal.signal(signal.SIGTERM, lambda *_: None)  # it goes at the end of stdin, so it records all that it was sent
 reading = threading.Lock()
 
@@ -31,7 +41,8 @@ def answer(message, answer=answer):
     answer(message)
 
 def read_result(run):
-    with reading, socket.socket(socket.AF_UNIX) as connection:
+    '''It gives up if the daemon goes, and so is still owed the result.'''
+    with reading, socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(OSError, ValueError):
         connection.connect(os.environ["AGENT_GATEWAY_SOCKET"])
         wait = line(id=1, method="sessions.wait", params={"runId": run})
         connection.sendall(wait + line(id=2, method="sessions.list", params={}))
@@ -61,7 +72,7 @@ class Scene:
         await self.client.create("main", resumeSessionId="earlier")
         await self.client.call("sessions.patch", key="main", runtimeOptions={"modeId": "plan"})
 
-    def order_after(self, stored):
+    def order_after(self, stored, end):
         return self.order
 
     async def send(self, name, script="pass", key="main"):
@@ -161,9 +172,9 @@ class ParentBusy(Scene):
 class ParentWaiting(Scene):
     order = ("first", "second", "result")
 
-    def order_after(self, stored):
-        """A prompt that was not stored is sent again only after the start has queued the result."""
-        return self.order if "second" in stored else ("first", "result", "second")
+    def order_after(self, stored, end):
+        """A prompt that was not stored is sent again only after the start has queued a lost child's result."""
+        return self.order if "second" in stored or end == KILL else ("first", "result", "second")
 
     async def prepare(self):
         await super().prepare()
@@ -182,11 +193,11 @@ class Step(NamedTuple):
     gate: str | None = None  # or the request that the agent leaves unanswered
 
 
-async def end_at(daemon, step, number):
+async def end_at(daemon, step, end):
     """Play the scene until the daemon has ended at that step, or to its end if the step never comes."""
-    scene, trace = step.scene(daemon), Trace(daemon.root, step.instant, number)
+    scene, trace = step.scene(daemon), Trace(daemon.root, step.instant, end.number)
     daemon.forked = True  # in the long run too, which starts hundreds
-    await daemon.start(AGENT, patch=trace.patch, runtime=scene.runtime or {})
+    await daemon.start(AGENT, patch=trace.patch, runtime=(scene.runtime or {}) | end.runtime)
     scene.client = await daemon.connect()
     await scene.prepare()
     trace.arm()
@@ -200,20 +211,20 @@ async def end_at(daemon, step, number):
             await scene.finish()
         except (RpcError, ConnectionError):
             assert trace.reached
-    reached = step.gate or trace.reached
     if not trace.reached:
-        daemon.process.send_signal(number)
-    assert await daemon.process.wait() == (0 if number == STOP else -KILL)
-    return scene, trace.states(), reached
+        daemon.process.send_signal(end.number)
+    assert await daemon.process.wait() == (0 if end == STOP else -end.number)
+    return scene, trace
 
 
-async def start_again(scene, stored):
+async def start_again(scene, stored, end):
     daemon = scene.daemon
     daemon.release("restarted")
     await daemon.start()
     scene.client = await daemon.connect()
     held = [scene.runs[name] for name, states in stored.items() if states[-1] == "held"]
-    assert [run["runId"] for run in (await scene.client.status("main"))["queue"] if run["held"]] == held
+    if held or end != KILL:  # an adopted agent may have failed once more by now
+        assert [run["runId"] for run in (await scene.client.status("main"))["queue"] if run["held"]] == held
     await scene.play()
     await scene.finish()
 
@@ -237,40 +248,49 @@ async def find_hand_over(scene, stored):
     scene.prompts["result"], scene.runs["result"] = ("main", turn["text"]), turn["messageId"]
 
 
-async def check(scene, stored, *, may_be_unsent):
-    """`stored` has the states that the first daemon committed."""
+def expected(name, text, trace, end):
+    """The run's status, and how often an agent was sent its prompt."""
+    states, reached = trace.states().get(name, []), trace.reached or ""
+    if end != STOP and name == trace.last_begun:  # only a note after the write says that the prompt went whole
+        if reached == "before write session/prompt" or (reached.startswith("after") and f"{name} running" in reached):
+            return "interrupted", 0
+        if reached == "after write session/prompt":
+            return "interrupted", 1
+    if end == STOP and states[-2:] == ["running", "interrupted"]:
+        return "interrupted", 1
+    if end == KILL_ALL and states[-1:] == ["running"] and text not in trace.answered:
+        return "interrupted", 1
+    return "failed" if "Fail" in text else "done", 1
+
+
+async def check(scene, trace, end):
+    stored = trace.states()
     if scene.child:
         await find_hand_over(scene, stored)
     client, received = scene.client, prompts_received(scene.daemon)
     names = {text: name for name, (_, text) in scene.prompts.items()}
     assert set(received) <= names.keys()
     for name, (key, text) in scene.prompts.items():
-        status, states = (await client.wait(scene.runs[name]))["status"], stored.get(name, [])
-        if states[-1:] == ["running"] or states[-2:] == ["running", "interrupted"]:
-            assert status == "interrupted", name
-            assert received.count(text) in ((0, 1) if may_be_unsent else (1,)), name
-        else:
-            assert (status, received.count(text)) == ("failed" if "Fail" in text else "done", 1), name
+        status = (await client.wait(scene.runs[name]))["status"]
+        assert (status, received.count(text)) == expected(name, text, trace, end), name
         assert [each["text"] for each in await user_messages(client, key)].count(text) == 1, name
     for texts in (received, [each["text"] for each in await user_messages(client, "main")]):
         order = [names[text] for text in texts if names[text] in scene.order]
-        assert order == sorted(order, key=scene.order_after(stored).index)
+        assert order == sorted(order, key=scene.order_after(stored, end).index)
 
 
-async def survives(daemon, step, number):
-    """Return the step at which the daemon ended, if it came."""
-    scene, stored, reached = await end_at(daemon, step, number)
+async def survives(daemon, step, end):
+    """Return whether the step came."""
+    scene, trace = await end_at(daemon, step, end)
+    reached, stored = step.gate or trace.reached or THE_END, trace.states()
     print(f"{step.scene.__name__} ended at {reached!r}, having stored {stored}")  # shown on failure
-    await start_again(scene, stored)
-    between_storing_and_writing = reached == "before write session/prompt" or (
-        str(reached).startswith("after") and reached.endswith(" running")
-    )
-    await check(scene, stored, may_be_unsent=number == KILL and between_storing_and_writing)
-    return reached
+    await start_again(scene, stored, end)
+    await check(scene, trace, end)
+    return reached != THE_END or step.instant == THE_END
 
 
 def steps(table, quick_with):
-    """A step is in the quick suite for the signals that its row names."""
+    """A step is in the quick suite for the ends that its row names."""
     return [
         pytest.param(step, id=name, marks=() if quick_with in quick else pytest.mark.long)
         for name, (step, *quick) in table.items()
@@ -283,38 +303,38 @@ STEPS = {
     "run: start stored": (Step(Waking, "after first starting"),),
     "run: not yet queued": (Step(Waking, "before second queued"),),
     "run: queued, sender not told": (Step(Waking, "after second queued"), KILL),
-    "run: not yet held": (Step(Held, "before fails again failed, first held, second held"),),
-    "run: held": (Step(Held, "after fails again failed, first held, second held"), STOP, KILL),
+    "run: not yet held": (Step(Held, "before fails again failed, first held, second held"), KILL),
+    "run: held": (Step(Held, "after fails again failed, first held, second held"), STOP, KILL_ALL),
     "run: not yet released": (Step(Held, "before first queued, second queued"),),
     "run: released": (Step(Held, "after first queued, second queued"),),
     "run: waiting for room": (Step(NoRoom, "after second queued"), STOP, KILL),
-    "run: process starting": (Step(Waking, gate="initialize"), KILL),
+    "run: process starting": (Step(Waking, gate="initialize"), KILL_ALL),
     "run: restoring": (Step(Waking, gate="session/resume"), STOP),
     "run: setting options": (Step(Waking, gate="session/set_mode"), STOP, KILL),
-    "run: running not yet stored": (Step(Waking, "before first running"), STOP, KILL),
+    "run: running not yet stored": (Step(Waking, "before first running"), STOP, KILL_ALL),
     "run: running stored": (Step(Waking, "after first running"), KILL),
     "run: prompt not yet written": (Step(Waking, "before write session/prompt"),),
-    "run: prompt written": (Step(Waking, "after write session/prompt"),),
-    "run: mid-turn, others queued": (Step(Waking, gate="session/prompt"), STOP, KILL),
-    "run: answered, ending not yet stored": (Step(Waking, "before first done"), STOP, KILL),
-    "run: ending stored": (Step(Waking, "after first done"),),
-    "run: from the queue, running not yet stored": (Step(Waking, "before second running"), KILL),
-    "run: from the queue, running stored": (Step(Waking, "after second running"),),
-    "hand-over: child's ending not yet stored": (Step(ParentAsleep, "before task done, result queued"), KILL),
+    "run: prompt written": (Step(Waking, "after write session/prompt"), KILL),
+    "run: mid-turn, others queued": (Step(Waking, gate="session/prompt"), STOP, KILL, KILL_ALL),
+    "run: answer read, not yet looked at": (Step(Waking, "after read answer"), STOP, KILL_ALL),
+    "run: ended, the next not yet stored": (Step(Waking, "before second running"), KILL),
+    "run: ending stored, with the next": (Step(Waking, "after second running"),),
+    "run: ended, and only the spool says so": (Step(Waking, THE_END), KILL_ALL),
+    "hand-over: child's ending not yet stored": (Step(ParentAsleep, "before task done, result queued"), KILL, KILL_ALL),
     "hand-over: child's ending stored": (Step(ParentAsleep, "after task done, result queued"), STOP, KILL),
     "hand-over: behind a busy parent": (Step(ParentBusy, "after second queued"), STOP, KILL),
     "hand-over: start not yet stored": (Step(ParentAsleep, "before result starting"),),
     "hand-over: start stored": (Step(ParentAsleep, "after result starting"),),
     "hand-over: process starting": (Step(ParentAsleep, gate="initialize"), STOP),
-    "hand-over: restoring": (Step(ParentAsleep, gate="session/resume"), KILL),
+    "hand-over: restoring": (Step(ParentAsleep, gate="session/resume"), KILL_ALL),
     "hand-over: setting options": (Step(ParentAsleep, gate="session/set_mode"),),
     "hand-over: running not yet stored": (Step(ParentAsleep, "before result running"), KILL),
-    "hand-over: running stored": (Step(ParentAsleep, "after result running"), KILL),
+    "hand-over: running stored": (Step(ParentAsleep, "after result running"), KILL_ALL),
     "hand-over: mid-turn": (Step(ParentAsleep, gate="session/prompt"), STOP),
-    "hand-over: answered, ending not yet stored": (Step(ParentAsleep, "before result done"),),
+    "hand-over: ended, and only the spool says so": (Step(ParentAsleep, THE_END),),
     "wait: child still working": (Step(ParentWaiting, "after second queued"), STOP),
     "wait: answer not yet written": (Step(ParentWaiting, "before write outcome"), KILL),
-    "wait: not yet withdrawn": (Step(ParentWaiting, "before result cancelled"), KILL),
+    "wait: not yet withdrawn": (Step(ParentWaiting, "before result cancelled"), KILL_ALL),
     "wait: withdrawn": (Step(ParentWaiting, "after result cancelled"), KILL),
 }
 
@@ -329,14 +349,19 @@ async def test_a_kill_at_this_step_loses_and_repeats_no_prompt(daemon, step):
     assert await survives(daemon, step, KILL), "the step never came"
 
 
+@pytest.mark.parametrize("step", steps(STEPS, KILL_ALL))
+async def test_nor_does_one_that_leaves_no_agent_to_adopt(daemon, step):
+    assert await survives(daemon, step, KILL_ALL), "the step never came"
+
+
 @pytest.mark.long
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("number", [STOP, KILL], ids=["stop", "kill"])
+@pytest.mark.parametrize("end", [STOP, KILL, KILL_ALL], ids=["stop", "kill", "kill all"])
 @pytest.mark.parametrize("scene", Scene.__subclasses__())
-async def test_nor_does_one_around_any_commit_or_write(make_daemon, scene, number):
+async def test_nor_does_one_around_any_commit_or_write(make_daemon, scene, end):
     for count in itertools.count():
         daemon = make_daemon()
-        if not await survives(daemon, Step(scene, count), number):
+        if not await survives(daemon, Step(scene, count), end):
             break
         await daemon.stop()
     assert count >= 10, "the patch no longer sees the commits"

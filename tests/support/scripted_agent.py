@@ -225,7 +225,10 @@ def main():
     log = os.open(HOME / "received.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     exec(os.environ.get("AGENT_SETUP", ""), globals())
     for text in sys.stdin.buffer:
-        message = json.loads(text)
+        try:
+            message = json.loads(text)
+        except ValueError:  # the line that a killed daemon had half written, which the real agents skip too
+            continue
         os.write(log, json.dumps({**message, "pid": os.getpid()}).encode() + b"\n")
         method, session_id = message.get("method"), (message.get("params") or {}).get("sessionId")
         if method is None:
