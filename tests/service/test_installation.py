@@ -132,4 +132,6 @@ async def test_restart_moves_to_a_newer_wheel_mid_turn_and_not_to_a_broken_one(
     client = await daemon.connect()
     assert (await client.call("gateway.status"))["pid"] == daemon.process.pid
     daemon.release("go")
-    assert (await client.wait(run_id))["text"].startswith("before ")
+    outcome = await client.wait(run_id)
+    assert (outcome["status"], outcome["text"]) == ("done", "before after")
+    assert len({message["pid"] for message in daemon.agent_received()}) == 1

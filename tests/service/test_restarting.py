@@ -79,6 +79,42 @@ async def test_the_same_process_becomes_the_installed_version_on_the_same_port(d
     assert not daemon.socket.exists()
 
 
+async def test_a_turn_goes_on_and_what_is_not_adopted_leaves_no_zombie(daemon):
+    await daemon.start(agents={"warm": daemon.agent(warm=True)})
+    client, process = await daemon.connect(), psutil.Process(daemon.process.pid)
+    run_id = await held_turn(client, await client.create("a"))
+    [wrapper] = process.children()
+    editor = await daemon.websocket(query="?agent=warm")
+    await editor.initialize()
+    [spares_wrapper] = set(process.children()) - {wrapper}
+
+    await restart(daemon)
+    await restart(daemon)
+
+    await until(lambda: not spares_wrapper.is_running())  # a zombie counts as running
+    client = await daemon.connect()
+    daemon.release("go")
+    outcome = await client.wait(run_id)
+    assert (outcome["status"], outcome["text"]) == ("done", "before after")
+    await client.call("sessions.close", key="a")
+    await until(lambda: not process.children())
+
+
+async def test_a_stop_that_comes_during_the_exec_ends_the_agents(daemon):
+    await daemon.start(patch=PRELUDE)
+    client = await daemon.connect()
+    await held_turn(client, await client.create("a"))
+    tree = psutil.Process(daemon.process.pid).children(recursive=True)
+    install(daemon, "if taking_over: hold()")
+    await client.call("gateway.restart")
+
+    (await held(daemon)).terminate()
+    let_go(daemon)
+
+    assert await daemon.process.wait() == 0
+    assert not any(map(is_running, tree))
+
+
 async def test_a_clients_daemon_stays_one(daemon):
     await daemon.cli("sessions", "list")
     process = daemon.background_process()

@@ -213,6 +213,28 @@ async def test_an_agent_cannot_serve_its_own_gateways_directory_but_can_start_an
     assert (await other.cli("stop"))[0] == 0
 
 
+async def test_a_command_inside_an_agent_waits_for_a_daemon_that_somebody_else_starts(daemon, client):
+    script = f"!say('waiting'); wait_for_file('go'); {run_inside(daemon, 'agents')}"
+    await client.send_to(await client.create("a"), script)
+
+    async def waiting():
+        return ("assistant", "waiting") in await client.history("a")
+
+    await until(waiting)
+    agent = psutil.Process((await client.status("a"))["runtime"]["pid"])
+    await daemon.crash()
+    daemon.release("go")
+    [command] = await until(agent.children)
+    switches = command.num_ctx_switches().voluntary
+    await until(lambda: command.num_ctx_switches().voluntary > switches + 100)  # it sleeps between its attempts
+
+    assert not command.children() and not daemon.background_process()
+    assert not (daemon.state_dir / "start.lock").exists()
+    assert (await daemon.cli("sessions", "list"))[0] == 0
+    said = daemon.agent_home / "said"
+    assert await until(lambda: said.exists() and said.read_text()) == "0 "
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it compares with /proc")
 def test_ps_tells_what_proc_does():
     by_proc, by_ps = process_facts.look_up(os.getpid()), process_facts.from_ps(os.getpid())
