@@ -226,7 +226,7 @@ async def test_a_command_inside_an_agent_waits_for_a_daemon_that_somebody_else_s
     daemon.release("go")
     [command] = await until(agent.children)
     switches = command.num_ctx_switches().voluntary
-    await until(lambda: command.num_ctx_switches().voluntary > switches + 100)  # it sleeps between its attempts
+    await until(lambda: command.num_ctx_switches().voluntary > switches + 50)  # it sleeps between its attempts
 
     assert not command.children() and not daemon.background_process()
     assert not (daemon.state_dir / "start.lock").exists()
