@@ -8,6 +8,7 @@ delegate AGENT: TASK  calls sessions_spawn, waits for that run, then answers "do
 report: COMMAND       says REPORT and calls the shell tool, both in one reply, then answers LAST_WORDS
 background: COMMAND   has Claude run it in the background; told that it has ended, says "on and on " until cut off
 hold NAME until FILE  answers "NAME begins. ", and "NAME ends. " once FILE exists
+count until FILE      answers "0 1 2 ", and so on, and "= " with how many there were once FILE exists
 recall                answers "first: " and the conversation's first prompt
 model                 answers with the name of the model that the agent asked for
 search QUERY          calls Codex's tool_search, which makes the tools it finds available, then answers "done: "
@@ -108,6 +109,8 @@ def reply_to(chat):
             return [rest]
         case "hold", _:
             return hold(*rest.split(" until "))
+        case "count", _:
+            return count(rest.removeprefix("until "))
         case "recall", _:
             return ["first: ", chat.prompts[0]]
         case "tools", _:
@@ -142,6 +145,15 @@ def go_on(chat):
     except GeneratorExit:
         chat.cut_off = True
         raise
+
+
+def count(file):
+    number, deadline = 0, time.monotonic() + HOLD_SECONDS
+    while not os.path.exists(file) and time.monotonic() < deadline:
+        yield f"{number} "
+        number += 1
+        time.sleep(CHUNK_SECONDS)
+    yield f"= {number}"
 
 
 def hold(name, file):

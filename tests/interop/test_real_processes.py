@@ -1,4 +1,4 @@
-"""What a real agent leaves running ends with its session, and with the daemon."""
+"""What a real agent leaves running ends with its session, and when no daemon comes to adopt it."""
 
 import psutil
 import pytest
@@ -10,7 +10,7 @@ from tests.support.waiting import is_running, until
 @pytest.mark.parametrize("ending", ["close", "kill -9"])
 @pytest.mark.parametrize("agent", ["claude", "opencode", "gemini"])  # Codex ends it by itself
 async def test_a_nohup_command_does_not_survive(daemon, real_agents, agent, ending):
-    await daemon.start(agents=real_agents)
+    await daemon.start(agents=real_agents, runtime={"adopt_grace": 1})
     editor = await open_editor(daemon, agent)
     session = await editor.new_session(sessionKey="main")
     # Gemini hangs up when the shell exits, so the shell waits until `nohup` has done its work.

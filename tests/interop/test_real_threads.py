@@ -100,8 +100,10 @@ async def test_a_gateway_log_in_holds_after_the_daemon_is_killed(daemon, agent):
         await answer_to(editor, thread, "say pineapple")
 
         killed = daemon.background_process()
+        daemon.remember_tree(killed.pid)
         killed.kill()
         await until(lambda: not is_running(killed))
+        await daemon.kill_agents()  # an adopted one would still be logged in
         await daemon.start()
 
         assert await answer_to(editor, thread, "recall") == "first: say pineapple"

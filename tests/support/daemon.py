@@ -115,6 +115,10 @@ class Daemon:
     async def crash_with_agents(self):
         """As when the machine goes down: the next daemon has nothing to adopt."""
         await self.crash()
+        await self.kill_agents()
+
+    async def kill_agents(self):
+        """Those that killed daemons have left."""
         for wrapper in filter(is_running, self._orphans):
             with contextlib.suppress(psutil.NoSuchProcess):
                 for agent in wrapper.children():
