@@ -1,59 +1,22 @@
-"""JSON-RPC towards an agent. Its updates are the hot path, so they are taken in bulk and never fully parsed."""
+"""JSON-RPC towards an agent, and the position in its spool up to which every line has had its effect."""
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 import structlog
 
-from gatewayd.codec import MAX_DEPTH, check_shape, decode, encode
 from gatewayd.errors import GatewayError, RemoteError
 from gatewayd.redaction import without_known_keys
 from gatewayd.rpc.peer import Batch, Peer, Request
 from gatewayd.shapes import Json, RequestId, dig
 from gatewayd_acpx.pipes import PipeChannel
 from gatewayd_acpx.spool import Spool
+from gatewayd_acpx.updates import leading_updates, valid_utf8
 
 _MAX_UNSTORED_BYTES = 16 * 1024 * 1024  # of updates that wait in memory while the database is locked
 
 log = structlog.get_logger()
-
-
-class _Params(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
-    session_id: str
-    update: msgspec.Raw
-
-
-class _Update(msgspec.Struct, gc=False):
-    method: Literal["session/update"]
-    params: _Params
-    id: None = None
-
-
-_decode_update = msgspec.json.Decoder(_Update).decode
-
-
-def _valid_utf8(line: bytes) -> bytes:
-    """Raw lets invalid UTF-8 through, and one bad byte in a text frame would make a browser hang up."""
-    try:
-        line.decode()
-    except UnicodeDecodeError:
-        return line.decode(errors="replace").encode()
-    return line
-
-
-def _unusual_update(line: bytes) -> tuple[object, bytes] | None:
-    """The session id and journal entry of an update with more params, or with a lone surrogate."""
-    try:
-        message = decode(line) if b"update" in line else {}
-    except GatewayError:
-        return None
-    if dig(message, "method") != "session/update" or "id" in message or dig(message, "params", "update") is None:
-        return None
-    params = message["params"]
-    session_id, update = params.pop("sessionId", None), params.pop("update")
-    return session_id, encode(update) + (b"," + encode(params)[1:-1] if params else b"")
 
 
 class AgentPeer(Peer):
@@ -126,7 +89,7 @@ class AgentPeer(Peer):
 
     def _dispatch(self, data: bytes) -> None:
         self._line_in_hand = len(data) + 1
-        super()._dispatch(_valid_utf8(data))
+        super()._dispatch(valid_utf8(data))
 
     def _route(self, message: Any, batch: Batch | None = None) -> None:
         # An agent that is gone needs no answers, and without its keys an error of its could not be redacted.
@@ -148,28 +111,19 @@ class AgentPeer(Peer):
         has_room = self.channel.spool is not None and self.position - self.stored_position < _MAX_UNSTORED_BYTES
         if not inbox or (not has_room and self._store_is_locked()):
             return
-        ours, size = self.session_id, 0
+        ours = self.session_id
         entries: list[bytes] = []
-        session_id: object
-        while inbox:
-            line = inbox[0]
-            try:
-                if len(line) > 2 * MAX_DEPTH:
-                    check_shape(line)
-                params = _decode_update(line if line.isascii() else _valid_utf8(line)).params
-                session_id, entry = params.session_id, bytes(params.update)
-            except GatewayError:
-                break
-            except msgspec.DecodeError:
-                if not (unusual := _unusual_update(_valid_utf8(line))):
-                    break
-                session_id, entry = unusual
-            size += len(inbox.popleft()) + 1
-            if session_id == ours or ours is None:
-                entries.append(entry)
-            else:
-                self._skip("update_for_another_session", len(line))
-        self.position += size
+        while inbox and (updates := leading_updates(inbox)):
+            session_ids, taken = updates
+            self.position += sum([len(inbox.popleft()) for _ in taken]) + len(taken)
+            if ours is None or session_ids.count(ours) == len(taken):
+                entries += taken
+                continue
+            for session_id, entry in zip(session_ids, taken, strict=True):
+                if session_id == ours:
+                    entries.append(entry)
+                else:
+                    self._skip("update_for_another_session", len(entry))
         if entries:
             self._on_updates(entries)
 

@@ -8,6 +8,9 @@ from gatewayd.client.options import LOGIN_MARKER
 from gatewayd.codec import encode
 from gatewayd.control.transcript.entries import GATED_KINDS, OWN_KINDS, kinds_of, parse
 from gatewayd.shapes import Json, dig, objects
+from gatewayd.store.batch import Batch
+
+_FILTERED_KINDS = frozenset({*OWN_KINDS, *GATED_KINDS, "config_option_update"})
 
 # No `close`: Zed sends it whenever a thread's view goes away, and ACP says that it cancels the turn.
 _PROVIDED: Json = {"list": {}, "resume": {}, "delete": {}, "title": {}}
@@ -59,6 +62,10 @@ def with_supported_options(holder: Any, capabilities: Json | None) -> Any:
     if supported == options or dig(capabilities, "session", "configOptions", "boolean") is not None:
         return holder
     return {**holder, "configOptions": supported}
+
+
+def may_differ_by_client(batch: Batch) -> bool:
+    return batch.mixed and (batch.kinds is None or not batch.kinds.isdisjoint(_FILTERED_KINDS))
 
 
 def supported_entries(

@@ -5,7 +5,7 @@ from typing import Any
 
 from gatewayd.access.client import Client
 from gatewayd.access.withheld import shows_terminals
-from gatewayd.acp.capabilities import supported_entries
+from gatewayd.acp.capabilities import may_differ_by_client, supported_entries
 from gatewayd.acp.replay import history
 from gatewayd.acp.terminals import TerminalsAsText
 from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
@@ -40,7 +40,9 @@ class AcpViewer(Viewer):
     def render(self, batch: Batch) -> list[bytes]:
         if batch.role == "end":
             return []
-        entries = supported_entries(batch.entries, self.client.capabilities) if batch.mixed else batch.entries
+        entries = (
+            supported_entries(batch.entries, self.client.capabilities) if may_differ_by_client(batch) else batch.entries
+        )
         return self._wrapped(self._without_terminals(entries) if self.session.record.has_terminals else entries)
 
     def send(self, messages: list[bytes]) -> None:

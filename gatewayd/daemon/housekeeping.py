@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
+from gatewayd.daemon import heap
 from gatewayd.gateway import Gateway
 from gatewayd.store.store import Store
 from gatewayd.tasks import explain
@@ -27,6 +28,7 @@ class Housekeeping:
         return max(self._lateness)
 
     async def run(self) -> None:
+        heap.reuse_freed_memory()
         async with anyio.create_task_group() as group:
             group.start_soon(self._repeat, self._sync_store, lambda: _SYNC_SECONDS)
             group.start_soon(self._repeat, self._free_idle_processes, lambda: _TICK_SECONDS)
@@ -79,3 +81,4 @@ class Housekeeping:
         if retention := gateway.settings.current.sessions.retention:
             await gateway.tasks.complete(gateway.endings.apply_retention(retention))
         await self.store.journal.erase_deleted()
+        heap.give_back_freed_memory()

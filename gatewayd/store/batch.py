@@ -1,5 +1,6 @@
 """Entries that follow each other in a journal. store/journal.py describes their format."""
 
+from collections.abc import Set
 from typing import Literal, NamedTuple
 
 Role = Literal["agent", "user", "system", "end"]
@@ -11,6 +12,7 @@ class Batch(NamedTuple):
     mixed: bool  # holds kinds of update that are state, or that not every client may be sent
     at: int
     entries: list[bytes]
+    kinds: Set[str] | None = None  # all that it may hold, while they are still known from reading it
 
     @property
     def first_seq(self) -> int:

@@ -12,6 +12,7 @@ from typing import Literal
 
 from gatewayd.store.batch import Batch
 from gatewayd.store.database import Database
+from gatewayd.store.packing import pack, unpack
 from gatewayd.store.tail import Tail
 
 _READ_BYTES = 256 * 1024
@@ -38,8 +39,8 @@ class Journal:
                 self._db.afterwards(tail.take())
                 for write in writes:
                     write()
-            for last_seq, role, mixed, at, entries in batches:
-                row = (session << _SEQ_BITS | last_seq, role, mixed, at, b"\n".join(entries))
+            for batch in batches:
+                row = (session << _SEQ_BITS | batch.last_seq, batch.role, batch.mixed, batch.at, pack(batch.entries))
                 self._db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", row)
 
     def last_seq(self, session: int) -> int:
@@ -100,7 +101,7 @@ class Journal:
         query = f"SELECT * FROM journal WHERE place BETWEEN ? AND ? ORDER BY place {order}"
         with closing(self._db.execute(query, places)) as cursor:
             for place, role, mixed, at, entries in cursor:
-                yield Batch(place & _MAX_SEQ, role, bool(mixed), at, entries.split(b"\n"))
+                yield Batch(place & _MAX_SEQ, role, bool(mixed), at, unpack(entries))
 
 
 def _piece(batches: Generator[Batch, None, None]) -> list[Batch]:

@@ -142,4 +142,7 @@ MIGRATIONS = (
         UNIQUE (session, id)
     );
     """,
+    """
+    -- From here on, `journal.entries` may be a zstd frame.
+    """,
 )

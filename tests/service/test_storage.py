@@ -21,7 +21,7 @@ async def test_deletion_frees_the_space_and_leaves_no_trace_of_the_text(daemon, 
     await client.turn(await client.create("kept"), "an ordinary prompt")
     await client.create("doomed", label="confidential label")
     await client.turn("doomed", "confidential prompt, which is also the title")
-    await client.turn("doomed", "!for _ in range(100): say('confidential answer ' * 2500)")
+    await client.turn("doomed", "!for _ in range(100): say('confidential answer ' + os.urandom(60_000).hex())")
     await held_turn(client, "doomed")
     await client.send_to("doomed", "confidential and still queued", idempotencyKey="confidential key")
     assert size_of(daemon) > 5_000_000

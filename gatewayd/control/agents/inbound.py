@@ -81,7 +81,7 @@ class Inbound(RuntimeEvents):
             if not kinds.isdisjoint(TOOL_KINDS):
                 session.loose_ends.note(heads)
                 self._note_timers(entries, heads)
-            self._append(entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
+            self._append(entries, kinds)
         except sqlite3.Error as error:
             agent.runtime.abandon(explain(error))  # it must not work on where nobody can see
 
@@ -107,14 +107,14 @@ class Inbound(RuntimeEvents):
             return False
         return kind not in OWN_KINDS
 
-    def _append(self, entries: list[bytes], *, mixed: bool) -> None:
+    def _append(self, entries: list[bytes], kinds: set[str]) -> None:
         """A replay of the spool keeps everything, so where some is left out the commit cannot wait."""
         agent, feed = self.agent, self.agent.session.feed
         if agent.phase not in ("restoring", "configuring", "closing"):
             if entries:
-                feed.append_spooled("agent", entries, mixed=mixed)
+                feed.append_spooled("agent", entries, kinds)
         elif entries:
-            feed.append("agent", entries, mixed=mixed)
+            feed.append("agent", entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
         else:
             feed.store_tail()
 

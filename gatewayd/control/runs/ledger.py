@@ -15,6 +15,7 @@ from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import prompt_entries
 from gatewayd.control.transcript.feed import Draft
+from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.errors import GatewayError
 from gatewayd.names import title_of
 from gatewayd.redaction import without_keys
@@ -176,7 +177,7 @@ class Ledger:
         tail.writes.append(save)
         self._sessions.touch(run.session)
         with unless_store_fails():  # it stays in the tail
-            run.session.feed.append_spooled("end", notices.turn_end(run), mixed=True)
+            run.session.feed.append_spooled("end", notices.turn_end(run), {TURN_END})
 
     def _note_outcome(self, step: _Unstored, error: GatewayError | None, *, failed: bool) -> None:
         session = step.run.session

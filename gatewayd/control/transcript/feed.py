@@ -1,10 +1,10 @@
 """Store, then send. A feed numbers and stores a session's entries; each follower reads it at its own pace."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Set
 from typing import Any
 
-from gatewayd.control.transcript.entries import notice_entries
+from gatewayd.control.transcript.entries import MIXED_KINDS, notice_entries
 from gatewayd.rpc.peer import Peer
 from gatewayd.store.batch import Batch, Role
 from gatewayd.store.journal import Journal
@@ -40,13 +40,13 @@ class Feed:
             along()
         self.publish(batch, origin)
 
-    def append_spooled(self, role: Role, entries: list[bytes], *, mixed: bool) -> None:
+    def append_spooled(self, role: Role, entries: list[bytes], kinds: Set[str]) -> None:
         """Entries that a replay of the agent's spool would make again, so that their commit can wait."""
-        tail = self.open_tail()
+        tail, mixed = self.open_tail(), not kinds.isdisjoint(MIXED_KINDS)
         if tail is None:
             self.append(role, entries, mixed=mixed)
             return
-        batch = Batch(self.head + len(entries), role, mixed, now_ms(), entries)
+        batch = Batch(self.head + len(entries), role, mixed, now_ms(), entries, kinds)
         tail.add(batch)
         self.publish(batch)
         if tail.size >= _TAIL_BYTES and not self.journal.database.gate.is_shut():

@@ -1,0 +1,23 @@
+"""A journal row's entries as stored: joined by newlines, and in a zstd frame if they are long."""
+
+import sqlite3
+
+import zstandard
+
+_SHORTEST_PACKED = 4096  # less shares its page with other rows, so packing would save little and slow a turn
+
+_compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+_decompress = zstandard.ZstdDecompressor().decompress
+
+
+def pack(entries: list[bytes]) -> bytes:
+    text = b"\n".join(entries)
+    return _compress(text) if len(text) >= _SHORTEST_PACKED else text
+
+
+def unpack(stored: bytes) -> list[bytes]:
+    """No JSON begins as a frame does."""
+    try:
+        return (_decompress(stored) if stored.startswith(zstandard.FRAME_HEADER) else stored).split(b"\n")
+    except (zstandard.ZstdError, MemoryError) as error:  # a damaged header may claim any size
+        raise sqlite3.DatabaseError(f"a row of the journal is damaged ({error})") from None
