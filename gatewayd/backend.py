@@ -139,6 +139,9 @@ class Runtime(Protocol):
     def announce_prompt(self) -> None:
         """Put the next request's id into the bookmark, to be stored before `send_prompt`."""
 
+    def spool_start(self, start: bytes) -> bool:
+        """Put one line about the announced prompt into the spool, and pass it. False if it cannot go there now."""
+
     def send_prompt(self, params: Json) -> asyncio.Future[Any]: ...
 
     # Outliving this daemon
@@ -177,13 +180,13 @@ class LeftRuntime(Protocol):
         """None: the agent was not adopted, and only its spool is left."""
 
     def await_prompt(self) -> asyncio.Future[Any]:
-        """The answer to the bookmark's prompt."""
+        """The answer to the bookmark's prompt, or to that of the last start."""
 
     def ask_again(self, request_id: RequestId, method: str, params: Any) -> None:
         """A request from before the bookmark that may have had no answer."""
 
-    async def catch_up(self) -> None:
-        """Return once all that is in the spool has had its effect."""
+    async def catch_up(self, on_start: Callable[[bytes], None]) -> None:
+        """Return once all that is in the spool has had its effect. Each `spool_start` comes back in its place."""
 
 
 class LeaseStore(Protocol):

@@ -139,7 +139,7 @@ class Gateway:
         parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, accounts, brought)
         self.scheduler = scheduler = Scheduler(parts, settings, tasks)
         self.sending = sending = Sending(scheduler, ledger, store.runs, tasks)
-        recovery = Recovery(backend, store.journal, sessions, keeper, supervisor, adopter, scheduler)
+        recovery = Recovery(backend, store.journal, sessions, keeper, supervisor, adopter, ledger, scheduler)
 
         guards = Guards(sessions, ledger, approvals, settings)
         self.spawning = Spawning(sessions, scheduler, sending, guards, inheritance, brought, catalogue)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -54,14 +54,17 @@ class AcpxLeftRuntime:
     def ask_again(self, request_id: RequestId, method: str, params: Any) -> None:
         self.runtime.peer.ask_again(Request(request_id, method, params))
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, on_start: Callable[[bytes], None]) -> None:
         peer = self.runtime.peer
+        peer.on_start = on_start
         await peer.handled_all()
         for data in self._spool.read_from(peer.position):
             peer.channel.data_received(data)
             await peer.handled_all()
             if peer.closed:
                 break
+        peer.on_start = None
+        peer.channel.end_unfinished_start()
         if self.note is None:
             self.runtime.process.close()
         else:
@@ -86,8 +89,6 @@ async def adopt(host: BackendHost, lease: AcpxProcessLease, bookmark: Bookmark, 
     """The lease has been proven. Raises `NotAdopted`."""
     if not spool.holds(bookmark.position):
         raise NotAdopted("spool_incomplete")
-    if bookmark.prompt_id not in (None, spool.noted_input()[0]):
-        raise NotAdopted("prompt_maybe_unsent")
     process = None
     try:
         with anyio.fail_after(_ANSWER_SECONDS):

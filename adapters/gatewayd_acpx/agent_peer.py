@@ -14,6 +14,7 @@ from gatewayd_acpx.pipes import PipeChannel
 from gatewayd_acpx.spool import Spool
 from gatewayd_acpx.updates import leading_updates, valid_utf8
 
+_MAX_START_BYTES = 64 * 1024
 _MAX_UNSTORED_BYTES = 16 * 1024 * 1024  # of updates that wait in memory while the database is locked
 
 log = structlog.get_logger()
@@ -38,6 +39,7 @@ class AgentPeer(Peer):
         self.position = self.stored_position = 0  # in the spool
         self.prompt_id: int | None = None
         self.is_left_over = False  # the agent is gone, and only its spool is being read
+        self.on_start: Callable[[bytes], None] | None = None  # while the last daemon's spool is being read
         self._line_in_hand = 0  # its length
         self._prompt_in_hand: RequestId = None  # the id of the prompt that it answers
         self._lease_id = lease_id
@@ -53,6 +55,17 @@ class AgentPeer(Peer):
 
     def begin_spool(self, directory: str) -> None:
         self.channel.begin_spool(Spool(directory, self.position + self._line_in_hand), self._inbox)
+
+    def spool_start(self, start: bytes) -> bool:
+        """Only between two lines, when all that has been read has had its effect."""
+        spool = self.channel.spool
+        if spool is None or spool.end != self.position or len(start) > _MAX_START_BYTES:
+            return False
+        line = b"\0%d %d %b\n" % (self.position, self.next_request_id, start)
+        if not self.channel.add_to_spool(line):
+            return False
+        self.position += len(line)
+        return True
 
     def ask_again(self, request: Request) -> None:
         self._accept(request, None)
@@ -89,7 +102,15 @@ class AgentPeer(Peer):
 
     def _dispatch(self, data: bytes) -> None:
         self._line_in_hand = len(data) + 1
-        super()._dispatch(valid_utf8(data))
+        # A start names its own position, so nothing that an agent happens to print can pass for one.
+        if self.on_start and data.startswith(b"\0%d " % self.position) and not data.endswith(b"\0"):
+            _, prompt_id, start = data.split(b" ", 2)
+            self.prompt_id = int(prompt_id)
+            self.next_request_id = max(self.next_request_id, self.prompt_id + 1)
+            self.finish_line()
+            self.on_start(start)
+        else:
+            super()._dispatch(valid_utf8(data))
 
     def _route(self, message: Any, batch: Batch | None = None) -> None:
         # An agent that is gone needs no answers, and without its keys an error of its could not be redacted.

@@ -93,6 +93,19 @@ class PipeChannel(LineChannel):
         self.sent_prompt, self._is_torn = spool.noted_input()
         return self._is_torn
 
+    def add_to_spool(self, line: bytes) -> bool:
+        assert self.spool is not None
+        try:
+            self.spool.append(line)
+        except OSError as error:
+            self._give_up_spool(error)
+        return self.spool is not None
+
+    def end_unfinished_start(self) -> None:
+        """A kill can cut one write short. Its prompt was never sent, and the agent's next line must stand alone."""
+        if self._partial.startswith(b"\0") and self.add_to_spool(b"\0\n"):
+            self.data_received(b"\0\n")
+
     def close_spool(self) -> None:
         if self.spool:
             self.spool.close()
@@ -132,14 +145,17 @@ class PipeChannel(LineChannel):
         if self.spool:
             self.spool.note_input(self.sent_prompt, self._is_torn)
 
+    def _give_up_spool(self, error: OSError) -> None:
+        self.close_spool()
+        self.on_spool_failure(error)
+
     def _read(self) -> None:
         try:
             data = self.spool.take(self._pipes.stdout) if self.spool else os.read(self._pipes.stdout, READ_BYTES)
         except (BlockingIOError, InterruptedError):
             return
         except OSError as error:  # it is still in the pipe, and the database may yet have room for it
-            self.close_spool()
-            self.on_spool_failure(error)
+            self._give_up_spool(error)
             return
         if data:
             self.data_received(data)

@@ -103,6 +103,9 @@ class AcpxRuntime:
     def announce_prompt(self) -> None:
         self.peer.prompt_id = self.peer.next_request_id
 
+    def spool_start(self, start: bytes) -> bool:
+        return self.peer.spool_start(start)
+
     def send_prompt(self, params: Json) -> asyncio.Future[Any]:
         channel, prompt_id = self.process.channel, self.peer.next_request_id
         answer = self.peer.start_request("session/prompt", {**params, "sessionId": self.peer.session_id})

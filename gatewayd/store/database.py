@@ -49,7 +49,7 @@ class Database:
         self._checkpointing = asyncio.Lock()
         self._checkpointed_changes = 0
         self._depth = 0
-        self._afterwards: list[Callable[[bool], None]] = []
+        self._afterwards: list[Callable[[bool], object]] = []
         self.gate = WriteGate(path)
 
     def __enter__(self) -> None:
@@ -73,7 +73,7 @@ class Database:
             if self._connection.in_transaction:
                 self.execute("ROLLBACK")
 
-    def afterwards(self, action: Callable[[bool], None]) -> None:
+    def afterwards(self, action: Callable[[bool], object]) -> None:
         """When the transaction ends, tell it whether that was with a commit. It must not use the database."""
         self._afterwards.append(action)
 

@@ -35,7 +35,7 @@ class Journal:
         """Behind the session's tail, which is stored with them."""
         with self._db:
             if tail := self.tails.get(session):
-                batches, writes = [*tail.batches, *batches], [*tail.writes, tail.write_bookmark]
+                batches, writes = [*tail.batches, *batches], [*tail.writes.values(), tail.write_bookmark]
                 self._db.afterwards(tail.take())
                 for write in writes:
                     write()

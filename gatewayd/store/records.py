@@ -138,6 +138,14 @@ class RunRecord(Model, kw_only=True, omit_defaults=True):
         return self.state not in ("queued", "held", "starting", "running")
 
 
+class SpooledStart(Model):
+    """A turn's beginning, as its agent's spool has it."""
+
+    run: RunRecord
+    prompt: list[Json]
+    idempotency_key: str | None
+
+
 class LiveRecord(Model, kw_only=True):
     bookmark: Bookmark
     may_be_adopted: bool

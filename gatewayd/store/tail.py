@@ -17,7 +17,7 @@ class Tail:
         self.write_bookmark = write_bookmark
         self.runtime = runtime
         self.batches: list[Batch] = []
-        self.writes: list[Callable[[], None]] = []  # what else follows from the spool, such as a run's ending
+        self.writes: dict[str, Callable[[], None]] = {}  # what else follows from the spool; a later one replaces
         self.size = 0
         self.is_open = True  # to more; not while the database lacks something that a replay depends on
         self._row_bytes = 0
@@ -36,7 +36,7 @@ class Tail:
     def take(self) -> Callable[[bool], None]:
         """Empty it for a transaction, and return what to call when that has ended."""
         taken = self.batches, self.writes, self.size
-        self.batches, self.writes, self.size = [], [], 0
+        self.batches, self.writes, self.size = [], {}, 0
 
         def put_back_unless(committed: bool) -> None:
             self.is_open = committed

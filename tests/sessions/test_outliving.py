@@ -81,16 +81,18 @@ async def test_the_turn_goes_on_in_the_same_process_and_the_queue_follows(daemon
 
 
 @pytest.mark.parametrize("ending", ["crash", "crash_with_agents"])
-async def test_an_ending_that_a_client_saw_stands_with_its_seq(daemon, client, ending):
+async def test_turns_that_a_client_saw_stand_with_their_seqs_and_keys(daemon, client, ending):
     key = await client.create()
     await client.call("sessions.subscribe", key=key)
-    runs = [await client.send_to(key, text) for text in ("one", "two")]
-    await statuses(client, *runs)
-    await until(lambda: len(client.updates("_gatewayd/turn_end")) == 2)
+    runs = []
+    for text in ("one", "two", "three"):
+        runs.append(await client.send_to(key, text, idempotencyKey=text))
+        await until(lambda: len(client.updates("_gatewayd/turn_end")) == len(runs))
     await getattr(daemon, ending)()
 
     later = await (await daemon.start()).connect()
-    assert await statuses(later, *runs) == ["done", "done"]
+    assert await statuses(later, *runs) == ["done"] * 3
+    assert await later.send_to(key, "three", idempotencyKey="three") == runs[2]
     seen = client.messages("sessions.update")
     assert (await later.call("sessions.subscribe", key=key, afterSeq=0))["lastSeq"] == len(seen)
     await later.message("sessions.update", len(seen) - 1)
@@ -207,8 +209,8 @@ async def test_a_prompt_that_was_half_written_is_interrupted_and_never_sent_agai
     await until((daemon.agent_home / "is deaf").exists)
     await kill(daemon)
     client = await daemon.connect()
-    assert (await statuses(client, run), is_running(agent)) == (["interrupted"], False)
-    assert await client.turn(key, "next") == "echo: next"
+    assert await statuses(client, run) == ["interrupted"]
+    assert (await client.turn(key, "next"), is_running(agent)) == ("echo: next", False)
     assert prompts_received(daemon)[2:] == ["next"]
 
 

@@ -1,5 +1,6 @@
 """Makes live agents of those that the last daemon left. One that is not adopted only has its spool read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -25,17 +26,19 @@ from gatewayd.store.live import LiveRows
 from gatewayd.store.records import LiveRecord, RequestRecord
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class LeftAgent:
     agent: LiveAgent
     left: LeftRuntime
     is_adopted: bool
     open_requests: list[RequestRecord]
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, on_start: Callable[[bytes], None]) -> None:
         for request in self.open_requests:
             self.left.ask_again(request.id, request.method, request.params)
-        await self.left.catch_up()
+        await self.left.catch_up(on_start)
+        if self.agent.phase == "prompting" and not self.agent.runtime.has_its_prompt:
+            self.is_adopted = False  # it may or may not be working on it
 
 
 @dataclass(eq=False)

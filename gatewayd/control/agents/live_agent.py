@@ -97,11 +97,15 @@ class LiveAgent:
             self._go("prompting")
         return self.runtime.send_prompt(request)
 
+    def was_prompted_before(self) -> None:
+        """By the last daemon."""
+        self._go("prompting")
+
     def was_adopted(self, record: LiveRecord, *, in_a_turn: bool) -> None:
         self.in_force, self.remembers_something = record.in_force, record.remembers_something
         self._go("idle")
         if in_a_turn:
-            self._go("prompting")
+            self.was_prompted_before()
         elif record.work_began_after is not None:
             self.work_began_after = record.work_began_after
             self._go("background")

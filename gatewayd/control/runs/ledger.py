@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import structlog
 from msgspec.structs import replace
 
+from gatewayd.codec import encode
 from gatewayd.control.runs import notices
 from gatewayd.control.runs.reports import Reports
 from gatewayd.control.runs.run import Run
@@ -20,7 +21,7 @@ from gatewayd.errors import GatewayError
 from gatewayd.names import title_of
 from gatewayd.redaction import without_keys
 from gatewayd.shapes import Json, dig
-from gatewayd.store.records import RunEnding, RunRecord, RunState
+from gatewayd.store.records import RunEnding, RunRecord, RunState, SessionRecord, SpooledStart
 from gatewayd.store.store import Store
 from gatewayd.store.tail import Tail
 from gatewayd.tasks import unless_store_fails
@@ -49,14 +50,12 @@ class Ledger:
         self._sessions = sessions
         self._reports = reports
         self.unstored: deque[_Unstored] = deque()
-        self._in_tails: dict[str, Run] = {}  # ended, by runId
 
     def runs_of(self, session: Session) -> list[Run]:
         return [self.unfinished[record.run_id] for record in session.runs]
 
     def record_of(self, run_id: str) -> RunRecord | None:
-        run = self.unfinished.get(run_id) or self._in_tails.get(run_id)
-        run = run or next((each.run for each in self.unstored if each.run.id == run_id), None)
+        run = self.unfinished.get(run_id) or next((each.run for each in self.unstored if each.run.id == run_id), None)
         return run.record if run else self._store.runs.get(run_id)
 
     def load(self) -> None:
@@ -74,8 +73,13 @@ class Ledger:
         self._enter(run)
 
     def start(self, run: Run, idempotency_key: str | None, send: Callable[[], object] | None) -> None:
-        """A turn whose agent is ready takes both steps in one commit. `send` follows it at once, and cannot fail."""
-        self._step_forward(run, ("starting", "running") if send else ("starting",), idempotency_key, send)
+        """A turn whose agent is ready takes both steps at once. `send` follows that, and cannot fail."""
+        if not (send and self._start_in_spool(run, idempotency_key, send)):
+            self._step_forward(run, ("starting", "running") if send else ("starting",), idempotency_key, send)
+
+    def start_again(self, session: Session, start: SpooledStart) -> None:
+        """One that the last daemon had only in the spool. Nothing is sent."""
+        self._enter_tail(Run(session, replace(start.run)), start, self._store.journal.tails[session.row_id])
 
     def mark_running(self, run: Run) -> None:
         """Just before the prompt's first byte."""
@@ -88,6 +92,30 @@ class Ledger:
                 self._save(session, _after(run.record, "queued"))
         for run in held:
             self._move(run, "queued")
+
+    def _start_in_spool(self, run: Run, idempotency_key: str | None, send: Callable[[], object]) -> bool:
+        """The usual turn changes nothing but the journal and its own record, so it needs no commit."""
+        session, prompt = run.session, dig(run.record.request, "prompt")
+        tail = session.feed.open_tail()
+        if tail is None or run.id in self.unfinished or run.record.reports_to_parent or not _is_in_use(session.record):
+            return False
+        start = SpooledStart(_after(run.record, "starting", "running"), prompt, idempotency_key)
+        start.run.first_seq = session.feed.head + 1
+        if not tail.runtime.spool_start(encode(start)):
+            return False
+        send()
+        run.record.first_seq = start.run.first_seq
+        advance(run.record, "starting")
+        advance(run.record, "running")
+        self._enter_tail(run, start, tail)
+        return True
+
+    def _enter_tail(self, run: Run, start: SpooledStart, tail: Tail) -> None:
+        session = run.session
+        self._store.runs.save_with(tail, session.row_id, start.run, start.idempotency_key)
+        self._sessions.touch(session)
+        self._enter(run)
+        session.feed.add_to_tail(tail, "user", prompt_entries(start.prompt, run.id), set(), run.viewer)
 
     def _step_forward(
         self,
@@ -164,20 +192,10 @@ class Ledger:
     def _end_in_tail(self, run: Run, tail: Tail) -> None:
         """The usual ending follows from the agent's answer alone, and that is in its spool."""
 
-        def forget(committed: bool) -> None:
-            if committed:
-                del self._in_tails[run.id]
-
-        def save() -> None:
-            self._save(run.session, run.record)
-            self._store.database.afterwards(forget)
-
-        self._in_tails[run.id] = run
         run.record.last_seq = run.session.feed.head + 1
-        tail.writes.append(save)
+        self._store.runs.save_with(tail, run.session.row_id, run.record)
         self._sessions.touch(run.session)
-        with unless_store_fails():  # it stays in the tail
-            run.session.feed.append_spooled("end", notices.turn_end(run), {TURN_END})
+        run.session.feed.add_to_tail(tail, "end", notices.turn_end(run), {TURN_END})
 
     def _note_outcome(self, step: _Unstored, error: GatewayError | None, *, failed: bool) -> None:
         session = step.run.session
@@ -270,6 +288,12 @@ def _after(record: RunRecord, *states: RunState) -> RunRecord:
     for state in states:
         advance(moved, state)
     return moved
+
+
+def _is_in_use(record: SessionRecord) -> bool:
+    """Whether `_note_begun` would leave it as it is."""
+    has_begun = record.had_turn and record.context_from is not None and bool(record.title)
+    return has_begun and not (record.closed or record.aborted_last_run)
 
 
 def _note_begun(session: Session, run: RunRecord, prompt: list[Json]) -> bool:

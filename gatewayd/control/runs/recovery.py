@@ -6,11 +6,14 @@ from gatewayd.backend import Backend
 from gatewayd.control.agents.adopting import Adopter, LeftAgent
 from gatewayd.control.agents.keeping import Keeper
 from gatewayd.control.agents.supervisor import Supervisor
+from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.shapes import Json
+from gatewayd.store.damage import read_record
 from gatewayd.store.journal import Journal
+from gatewayd.store.records import SpooledStart
 from gatewayd.tasks import unless_store_fails
 
 
@@ -22,6 +25,7 @@ class Recovery:
     keeper: Keeper
     supervisor: Supervisor
     adopter: Adopter
+    ledger: Ledger
     scheduler: Scheduler
 
     async def recover(self) -> None:
@@ -56,9 +60,19 @@ class Recovery:
         return unanswered
 
     async def _catch_up(self, each: LeftAgent) -> None:
-        if each.agent.phase == "prompting":
-            self.scheduler.take_over_turn(each.agent, each.left.await_prompt())
-        await each.catch_up()
+        agent = each.agent
+
+        def start_again(start: bytes) -> None:
+            if agent.takes_a_prompt and (
+                spooled := read_record(start, SpooledStart)
+            ):  # else a power cut has been at it
+                self.ledger.start_again(agent.session, spooled)
+                agent.was_prompted_before()
+                self.scheduler.take_over_turn(agent, each.left.await_prompt())
+
+        if agent.phase == "prompting":
+            self.scheduler.take_over_turn(agent, each.left.await_prompt())
+        await each.catch_up(start_again)
         if each.is_adopted:
             self.scheduler.resume_time_limit(each.agent.session)
 

@@ -42,15 +42,19 @@ class Feed:
 
     def append_spooled(self, role: Role, entries: list[bytes], kinds: Set[str]) -> None:
         """Entries that a replay of the agent's spool would make again, so that their commit can wait."""
-        tail, mixed = self.open_tail(), not kinds.isdisjoint(MIXED_KINDS)
-        if tail is None:
-            self.append(role, entries, mixed=mixed)
+        if (tail := self.open_tail()) is None:
+            self.append(role, entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
             return
-        batch = Batch(self.head + len(entries), role, mixed, now_ms(), entries, kinds)
-        tail.add(batch)
-        self.publish(batch)
+        self.add_to_tail(tail, role, entries, kinds)
         if tail.size >= _TAIL_BYTES and not self.journal.database.gate.is_shut():
             self.store_tail()
+
+    def add_to_tail(
+        self, tail: Tail, role: Role, entries: list[bytes], kinds: Set[str], origin: "Follower | None" = None
+    ) -> None:
+        batch = Batch(self.head + len(entries), role, not kinds.isdisjoint(MIXED_KINDS), now_ms(), entries, kinds)
+        tail.add(batch)
+        self.publish(batch, origin)
 
     def open_tail(self) -> Tail | None:
         tail = self.journal.tails.get(self.row_id)
