@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from tests.processes.leases import the_lease
+from tests.service.rig import query
 from tests.sessions.rig import (
     HOLD_UNTIL_GO,
     agent_process,
@@ -59,8 +60,11 @@ async def replayed(daemon, session):
 
 
 @pytest.mark.parametrize("crashes", [3, long(40)])
-async def test_after_kill_9_the_replay_holds_all_that_was_seen_and_the_editor_carries_on(daemon, crashes):
+async def test_after_kill_9_with_no_adoption_the_replay_holds_all_that_was_seen_and_the_editor_carries_on(
+    daemon, crashes
+):
     chance = random.Random(9)
+    daemon.configure(runtime={"adopt_grace": 0})
     editor, session = await open_session(daemon, "stdio")
     for crash in range(crashes):
         chunks, pause = chance.choice([(chance.randrange(1, 40), 0.001), (chance.randrange(1, 1500), 0.00001)])
@@ -70,10 +74,9 @@ async def test_after_kill_9_the_replay_holds_all_that_was_seen_and_the_editor_ca
         await until(lambda enough=enough: len(editor.received) >= enough)
         victim = daemon.background_process()
         victim.kill()
-        assert (await refusal(turn)).reason == "disconnected"
+        assert (await refusal(turn)).reason == "interrupted"
         seen = editor.text()
-        await until(lambda victim=victim: not is_running(victim))
-        assert integrity(daemon) == [("ok",)]
+        assert query(daemon, "PRAGMA integrity_check") == [("ok",)]
 
         assert await editor.prompt(session, "again") == "end_turn"
         replay = await replayed(daemon, session)
@@ -175,9 +178,10 @@ async def test_queued_messages_outlast_a_full_disk_and_run_unasked_when_space_re
 
 async def test_a_damaged_database_is_reported_and_never_taken_for_an_empty_one(daemon, client):
     editor, session = await open_session(daemon)
-    await editor.prompt(session, "!say('precious ' * 5000)")
+    await editor.prompt(session, "!say(os.urandom(50_000).hex())")
     await daemon.stop()
     file = daemon.state_dir / DATABASE
+    [(stored,)] = query(daemon, "SELECT entries FROM journal WHERE role = 'agent'")
     whole = file.read_bytes()
 
     for damaged in (b"", b"junk" * 25 + whole[100:], whole[: len(whole) // 2]):
@@ -189,7 +193,7 @@ async def test_a_damaged_database_is_reported_and_never_taken_for_an_empty_one(d
         assert file.read_bytes() == damaged
 
     # Inside the transcript, which start-up does not read.
-    page = (whole.index(b"precious " * 400) // 4096 + 1) * 4096
+    page = (max(whole.find(stored[at : at + 32]) for at in (20_000, 20_100)) // 4096 + 1) * 4096
     file.write_bytes(whole[:page] + b"\xff" * 4096 + whole[page + 4096 :])
     await daemon.start()
     with pytest.raises(RpcError, match="gatewayd doctor"):
