@@ -54,7 +54,8 @@ class AgentPeer(Peer):
         return self._asked.keys() <= {self.prompt_id}
 
     def begin_spool(self, directory: str) -> None:
-        self.channel.begin_spool(Spool(directory, self.position + self._line_in_hand), self._inbox)
+        self.finish_line()  # or the next bookmark would lie before the spool's start
+        self.channel.begin_spool(Spool(directory, self.position), self._inbox)
 
     def spool_start(self, start: bytes) -> bool:
         """Only between two lines, when all that has been read has had its effect."""
