@@ -2,7 +2,7 @@
 
 An instant is named for what happens in it, so the names owe nothing to gatewayd's functions:
 "before first running", "after task done, result queued", "before write session/prompt", "after read answer".
-A commit that moves several runs goes by any of its moves too.
+A commit that moves several runs goes by any of its moves too, and a start that is spooled counts as a commit.
 A run is called by its idempotency key; without one it is "result" if it is a hand-over, and else "task".
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gatewayd.rpc.channel import LineChannel
 from gatewayd.store.database import Database
+from gatewayd_acpx.spool import Spool
 
 _WRITE = re.compile(r"\s*(?:INSERT|REPLACE|UPDATE|DELETE)(?: OR \w+)?(?: INTO| FROM)? (\w+)")
 _RUNS = """
@@ -73,6 +74,7 @@ class Tracer:
 
     def install(self):
         open_database, send, receive = Database.__init__, LineChannel.send, LineChannel.data_received
+        append = Spool.append
 
         def open_traced(database, path):
             open_database(database, path)
@@ -94,20 +96,31 @@ class Tracer:
                 self._pass("after", "read answer")
             receive(channel, data)
 
+        def append_traced(spool, data):
+            if data.startswith(b"\0"):
+                key = json.loads(data.split(b" ", 2)[2])["idempotencyKey"]
+                self._store({key: "running"}, "", lambda: append(spool, data))
+            else:
+                append(spool, data)
+
         Database.__init__, LineChannel.send, LineChannel.data_received = open_traced, send_traced, receive_traced
+        Spool.append = append_traced
 
     def _execute(self, connection, query, *parameters):
         alone = not connection.in_transaction and _WRITE.match(query)
         if query != "COMMIT" and not alone:
             return connection.execute(query, *parameters)
         moved = dict(each for each in _states_in(connection).items() if each not in self._states.items())
-        name = ", ".join(map(" ".join, moved.items())) or f"store {alone[1] if alone else 'several'}"
+        return self._store(moved, alone[1] if alone else "several", lambda: connection.execute(query, *parameters))
+
+    def _store(self, moved, tables, write):
+        name = ", ".join(map(" ".join, moved.items())) or f"store {tables}"
         self._pass("before", name)
-        cursor = connection.execute(query, *parameters)
+        result = write()
         self._states |= moved
         self._record(moved=moved)
         self._pass("after", name)
-        return cursor
+        return result
 
     def _pass(self, side, name):
         if self._instant is None or not self._armed.exists():

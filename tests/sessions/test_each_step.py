@@ -115,6 +115,22 @@ class Waking(Scene):
         self.daemon.release("go")
 
 
+class Ready(Scene):
+    """Each finds the agent idle, so it begins and ends in the spool."""
+
+    order = ("earlier", "first", "second")
+
+    async def prepare(self):
+        await super().prepare()
+        await self.send("earlier")
+        await self.finish()
+
+    async def play(self):
+        for name in ("first", "second"):
+            await self.send(name)
+            await self.finish()
+
+
 class Held(Scene):
     order = ("fails", "fails again", "first", "second")
 
@@ -319,7 +335,11 @@ STEPS = {
     "run: answer read, not yet looked at": (Step(Waking, "after read answer"), STOP, KILL_ALL),
     "run: ended, the next not yet stored": (Step(Waking, "before second running"), KILL),
     "run: ending stored, with the next": (Step(Waking, "after second running"),),
-    "run: ended, and only the spool says so": (Step(Waking, THE_END), KILL_ALL),
+    "run: ended, and only the spool says so": (Step(Waking, THE_END),),
+    "ready: start not yet spooled": (Step(Ready, "before second running"),),
+    "ready: start spooled": (Step(Ready, "after second running"), KILL),
+    "ready: prompt written": (Step(Ready, "after write session/prompt"),),
+    "ready: whole turns only in the spool": (Step(Ready, THE_END), KILL, KILL_ALL),
     "hand-over: child's ending not yet stored": (Step(ParentAsleep, "before task done, result queued"), KILL, KILL_ALL),
     "hand-over: child's ending stored": (Step(ParentAsleep, "after task done, result queued"), STOP, KILL),
     "hand-over: behind a busy parent": (Step(ParentBusy, "after second queued"), STOP, KILL),
