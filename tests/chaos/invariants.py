@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from tests.chaos.delivery import check_prompts, check_results
 from tests.chaos.junk import check_log, check_messages, response_counts
+from tests.chaos.world import agent_processes
 from tests.support.client import Client, RpcError
 from tests.support.waiting import until
 
@@ -55,7 +56,7 @@ async def free_every_process(world, auditor):
     await auditor.call("agents.loginCommand")  # which drops the spare
 
     async def left_behind():
-        return (await auditor.call("leases.list", limit=0))["leases"] + world.agent_processes()
+        return (await auditor.call("leases.list", limit=0))["leases"] + agent_processes(world.daemon)
 
     await until_none(left_behind)
     await until(lambda: not list(world.daemon.state_dir.glob("spool/*")))

@@ -71,6 +71,12 @@ def pick(rng, weights):
     return rng.choices(list(weights), list(weights.values()))[0]
 
 
+def agent_processes(daemon):
+    """Agents and their children all have this daemon's AGENT_HOME."""
+    home, found = str(daemon.agent_home), psutil.process_iter(["environ"])
+    return [each for each in found if (each.info["environ"] or {}).get("AGENT_HOME") == home and is_running(each)]
+
+
 @dataclass(eq=False)
 class Viewer:
     client: Client
@@ -164,12 +170,6 @@ class World:
     def add_key(self, key):
         self.keys = [*self.keys, key][-LIVE_KEYS:]
         return key
-
-    def agent_processes(self):
-        """Read only. Wrappers, agents and their children all have this daemon's AGENT_HOME."""
-        home = str(self.daemon.agent_home)
-        found = psutil.process_iter(["environ"])
-        return [each for each in found if (each.info["environ"] or {}).get("AGENT_HOME") == home and is_running(each)]
 
 
 class User:

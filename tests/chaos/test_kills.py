@@ -1,0 +1,129 @@
+"""A busy daemon is killed again and again, and the next adopts its agents. transcripts.py has what must hold."""
+
+import asyncio
+import random
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.chaos import transcripts
+from tests.chaos.busy_agent import SETUP
+from tests.chaos.crowd import Crowd
+from tests.chaos.fuse import ADOPTION, SIGNS, fuse
+from tests.chaos.invariants import read_journal, until_none
+from tests.chaos.junk import check_log
+from tests.chaos.world import agent_processes
+from tests.support.waiting import PATIENCE, is_running, until
+
+OCCASIONS = [*SIGNS, ADOPTION, ADOPTION, ADOPTION]
+ADOPTION_STEPS = 40_000  # about as many as it takes with this crowd
+LOSES_AGENTS = 0.15  # the share of kills that some agents do not survive
+
+
+class Killer:
+    """The seed fixes where each kill is aimed; what else the daemon is doing then is up to the machine."""
+
+    def __init__(self, daemon, seed):
+        self.daemon = daemon
+        self.rng = random.Random(seed)
+        self.killed_agents = set()
+
+    async def kill(self, count):
+        """The running daemon is the first. A last one is left running."""
+        await self.daemon.crash()
+        occasions = [each for _ in range(count) for each in self.rng.sample(OCCASIONS, len(OCCASIONS))]
+        for number, occasion in enumerate(occasions[: count - 1]):
+            await self._start_doomed(occasion)
+            if self.rng.random() < LOSES_AGENTS or number == count // 2:
+                await self._kill_agents()
+        await self.daemon.start()
+
+    async def _start_doomed(self, occasion):
+        daemon, rng = self.daemon, self.rng
+        steps = rng.randrange(ADOPTION_STEPS) if occasion == ADOPTION else int(10 ** rng.uniform(1, 3.5))
+        with suppress(AssertionError):  # it did not get as far as listening
+            await daemon.start(patch=fuse(occasion, rng.choice([0, 0, 0.3, 1.2]), steps))
+        print(occasion, steps, daemon.process.pid)  # shown on failure
+        assert await daemon.process.wait() == -signal.SIGKILL, daemon.log()[-2000:]
+
+    async def _kill_agents(self):
+        rng = random.Random(self.rng.random())
+        share = rng.choice([0.5, 1])
+        doomed = [process for process in agent_processes(self.daemon) if rng.random() < share]
+        for process in doomed:
+            self.killed_agents.add(process.pid)
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        await until(lambda: not any(map(is_running, doomed)))
+
+
+async def lost_agents(daemon, auditor, killed):
+    """Their pids. Besides those that were killed, a daemon gives up one whose prompt may be half written."""
+    leases = (await auditor.call("leases.list", limit=1000))["leases"]
+    pids = {lease["leaseId"]: lease.get("agentPid") for lease in leases}
+    at_work = {prompt["pid"] for prompt in daemon.agent_received("session/prompt")} - killed
+    assert [event for event in daemon.events("lease.not_adopted") if pids[event["lease_id"]] in at_work] == []
+    cut_short = {event["session"] for event in daemon.events("run.ended") if event["status"] == "interrupted"}
+    given_up = (lease for lease in leases if lease["closeReason"] in ("not-adopted", "startup-orphan"))
+    return killed | {lease.get("agentPid") for lease in given_up if lease["sessionKey"] in cut_short}
+
+
+async def close_all(daemon, auditor):
+    """Return the sessions' keys, once no process, spool or wrapper's socket is left."""
+
+    async def under_way():
+        status = await auditor.call("gateway.status")
+        return [status] * bool(status["activeRuns"] or status["queuedRuns"])
+
+    async def left_behind():
+        files = [*daemon.state_dir.glob("spool/*"), *daemon.state_dir.glob("*/*.sock")]
+        wrappers = [each for each in psutil.process_iter(["cmdline"]) if is_wrapper(each.info["cmdline"] or [])]
+        return (await auditor.call("leases.list", limit=0))["leases"] + agent_processes(daemon) + wrappers + files
+
+    def is_wrapper(command):
+        return any(word.startswith(f"{daemon.state_dir}/") and word.endswith(".py") for word in command)
+
+    await until_none(under_way)
+    keys = [row["key"] for row in (await auditor.call("sessions.list", limit=1000))["sessions"]]
+    await asyncio.gather(*(auditor.call("sessions.close", key=key) for key in keys))
+    await until_none(left_behind)
+    return keys
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    ("seed", "kills"), [(0, 16), *(pytest.param(seed, 20, marks=pytest.mark.long) for seed in range(1, 11))]
+)
+async def test_no_kill_loses_repeats_or_renumbers_anything(daemon, seed, kills):
+    daemon.forked = True
+    await daemon.start(SETUP, runtime={"max_runtimes": 50})
+    crowd, killer = Crowd(daemon, seed), Killer(daemon, seed)
+    await crowd.arrive()
+    async with asyncio.TaskGroup() as group:
+        users = list(map(group.create_task, crowd.users()))
+        bystanders = list(map(group.create_task, crowd.bystanders()))
+        await until(lambda: len(crowd.told) > len(users))
+        await killer.kill(kills)
+        crowd.is_leaving = True
+        await asyncio.wait_for(asyncio.gather(*users), PATIENCE)
+        for bystander in bystanders:
+            bystander.cancel()
+
+    auditor = await daemon.connect()
+    journals = {key: await read_journal(daemon, key) for key in await close_all(daemon, auditor)}
+    await crowd.catch_up(journals)
+    lost = await lost_agents(daemon, auditor, killer.killed_agents)
+    transcripts.check_viewers(crowd, journals)
+    transcripts.check_output(daemon, journals, lost)
+    outcomes = transcripts.check_turns(crowd, journals, killer.killed_agents)
+    transcripts.check_requests(crowd, journals)
+    transcripts.check_results(journals)
+    check_log(daemon)
+
+    entries, adoptions = sum(len(each.updates()) for each in journals.values()), len(daemon.events("lease.adopted"))
+    print(f"{dict(outcomes)}, {entries} entries, {adoptions} adoptions, {len(daemon.events('gateway.ready'))} starts")
+    print(f"{len(killer.killed_agents)} agents killed")
+    assert outcomes["in doubt"] <= kills // 4, "few kills fall within the writing of a prompt"
+    assert adoptions > kills, "the run was too tame to show anything"
