@@ -178,5 +178,5 @@ class Conversation(Exchange):
         if (version := daemon.get("version", __version__)) != __version__:
             self.warnings.append(
                 f"This bridge is version {__version__} and the daemon is {version}. "
-                "`gatewayd restart` moves the daemon to the installed version, and ends no turn."
+                "`gatewayd restart` moves the daemon to the installed version, and restarting the editor the bridge."
             )

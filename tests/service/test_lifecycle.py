@@ -159,3 +159,4 @@ async def test_a_bridge_of_another_version_says_so_and_still_works(daemon, tmp_p
 
     assert await editor.prompt(await editor.new_session(), "hello") == "end_turn"
     assert (f"bridge is version {version} and the daemon is {__version__}" in daemon.log()) == (version != __version__)
+    assert ("`gatewayd restart`" in daemon.log()) == (version != __version__)
