@@ -1,9 +1,11 @@
 """A busy daemon is killed again and again, and the next adopts its agents. transcripts.py has what must hold."""
 
 import asyncio
+import os
 import random
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,6 +17,7 @@ from tests.chaos.fuse import ADOPTION, SIGNS, fuse
 from tests.chaos.invariants import read_journal, until_none
 from tests.chaos.junk import check_log
 from tests.chaos.world import agent_processes
+from tests.sessions.rig import long
 from tests.support.waiting import PATIENCE, is_running, until
 
 OCCASIONS = [*SIGNS, ADOPTION, ADOPTION, ADOPTION]
@@ -92,20 +95,25 @@ async def close_all(daemon, auditor):
     return keys
 
 
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize(
-    ("seed", "kills"), [(0, 16), *(pytest.param(seed, 20, marks=pytest.mark.long) for seed in range(1, 11))]
-)
-async def test_no_kill_loses_repeats_or_renumbers_anything(daemon, seed, kills):
-    daemon.forked = True
+def descriptors(daemon):
+    """Its pipes and spool files, where /proc shows them."""
+    names = []
+    for link in Path(f"/proc/{daemon.process.pid}/fd").glob("*"):
+        with suppress(FileNotFoundError):
+            names.append(os.readlink(link))
+    return [name for name in names if name.startswith("pipe:") or "/spool/" in name]
+
+
+async def survive(daemon, seed, disturb, killed_agents):
+    """A crowd works until `disturb` returns. Return how many turns ended in each way."""
     await daemon.start(SETUP, runtime={"max_runtimes": 50})
-    crowd, killer = Crowd(daemon, seed), Killer(daemon, seed)
+    crowd, own_pipes = Crowd(daemon, seed), len(descriptors(daemon))
     await crowd.arrive()
     async with asyncio.TaskGroup() as group:
         users = list(map(group.create_task, crowd.users()))
         bystanders = list(map(group.create_task, crowd.bystanders()))
         await until(lambda: len(crowd.told) > len(users))
-        await killer.kill(kills)
+        await disturb()
         crowd.is_leaving = True
         await asyncio.wait_for(asyncio.gather(*users), PATIENCE)
         for bystander in bystanders:
@@ -113,17 +121,37 @@ async def test_no_kill_loses_repeats_or_renumbers_anything(daemon, seed, kills):
 
     auditor = await daemon.connect()
     journals = {key: await read_journal(daemon, key) for key in await close_all(daemon, auditor)}
+    await until(lambda: len(descriptors(daemon)) <= own_pipes)
     await crowd.catch_up(journals)
-    lost = await lost_agents(daemon, auditor, killer.killed_agents)
     transcripts.check_viewers(crowd, journals)
-    transcripts.check_output(daemon, journals, lost)
-    outcomes = transcripts.check_turns(crowd, journals, killer.killed_agents)
+    transcripts.check_output(daemon, journals, await lost_agents(daemon, auditor, killed_agents))
+    outcomes = transcripts.check_turns(crowd, journals, killed_agents)
     transcripts.check_requests(crowd, journals)
     transcripts.check_results(journals)
     check_log(daemon)
 
     entries, adoptions = sum(len(each.updates()) for each in journals.values()), len(daemon.events("lease.adopted"))
     print(f"{dict(outcomes)}, {entries} entries, {adoptions} adoptions, {len(daemon.events('gateway.ready'))} starts")
-    print(f"{len(killer.killed_agents)} agents killed")
+    return outcomes
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(("seed", "kills"), [(0, 16), *(long(seed, 20) for seed in range(1, 11))])
+async def test_no_kill_loses_repeats_or_renumbers_anything(daemon, seed, kills):
+    daemon.forked = True  # in the long run too
+    killer = Killer(daemon, seed)
+    outcomes = await survive(daemon, seed, lambda: killer.kill(kills), killer.killed_agents)
     assert outcomes["in doubt"] <= kills // 4, "few kills fall within the writing of a prompt"
-    assert adoptions > kills, "the run was too tame to show anything"
+    assert len(daemon.events("lease.adopted")) > kills, "the run was too tame to show anything"
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+async def test_no_restart_even_interrupts_a_turn(daemon):
+    async def restart_often():
+        for _ in range(20):
+            status, _, err = await daemon.cli("restart")
+            assert status == 0, err
+
+    assert (await survive(daemon, 0, restart_often, set()))["interrupted"] == 0
+    assert daemon.events("lease.not_adopted") == []
