@@ -12,20 +12,28 @@ from gatewayd.control.runs.recovery import Recovery
 from gatewayd.rpc.channel import LineChannel
 
 ADOPTION = "adoption"
-SIGNS = {  # what the daemon reads as each begins
+READS = {  # what the daemon reads as each begins
     "flood": b"flood",
     "large line": b"x" * 10_000,
-    "prompt": b'"sessions.send"',
+    "script's prompt": b'"sessions.send"',
     "editor's prompt": b'"session/prompt"',
     "ending": b'"stopReason"',
     "approval": b'"session/request_permission"',
-    "approval's answer": b'"optionId": "',
+    "approval's answer": b'"approvals.resolve"',
     "file read": b'"fs/read_text_file"',
     "file write": b'"fs/write_text_file"',
     "spawn": b'"sessions.spawn"',
     "agent's start": b'"configOptions": [',
     "child's result": b"child's last words",
 }
+WRITES = {  # and what it is about to write
+    "prompt to an agent": b'"session/prompt"',
+    "answer to an agent": b'"result":{"outcome"',
+    "file to an agent": b'"result":{"content"',
+    "file to an editor": b'"fs/write_text_file"',
+}
+# About how many steps the daemon takes over each.
+OCCASIONS = {ADOPTION: 30_000} | dict.fromkeys(READS, 1000) | dict.fromkeys(WRITES, 60)
 
 
 def fuse(occasion, not_before, steps):
@@ -34,7 +42,8 @@ def fuse(occasion, not_before, steps):
 
 
 def install(occasion, not_before, steps):
-    recover, receive, due = Recovery.recover, LineChannel.data_received, time.monotonic() + not_before
+    recover, receive, send = Recovery.recover, LineChannel.data_received, LineChannel.send
+    due = time.monotonic() + not_before
 
     def burn(*_):
         nonlocal steps
@@ -46,11 +55,18 @@ def install(occasion, not_before, steps):
         return recover(recovery)
 
     def receive_watching(channel, data):
-        if time.monotonic() >= due and SIGNS[occasion] in data:
+        if time.monotonic() >= due and READS[occasion] in data:
             sys.setprofile(burn)
         receive(channel, data)
 
-    if occasion == ADOPTION:
-        Recovery.recover = recover_burning
-    else:
+    def send_watching(channel, messages):
+        if time.monotonic() >= due and WRITES[occasion] in messages[0]:
+            sys.setprofile(burn)
+        send(channel, messages)
+
+    if occasion in READS:
         LineChannel.data_received = receive_watching
+    elif occasion in WRITES:
+        LineChannel.send = send_watching
+    else:
+        Recovery.recover = recover_burning

@@ -1,6 +1,7 @@
 """A busy daemon is killed again and again, and the next adopts its agents. transcripts.py has what must hold."""
 
 import asyncio
+import math
 import os
 import random
 import signal
@@ -13,16 +14,16 @@ import pytest
 from tests.chaos import transcripts
 from tests.chaos.busy_agent import SETUP
 from tests.chaos.crowd import Crowd
-from tests.chaos.fuse import ADOPTION, SIGNS, fuse
+from tests.chaos.fuse import ADOPTION, OCCASIONS, fuse
 from tests.chaos.invariants import read_journal, until_none
 from tests.chaos.junk import check_log
 from tests.chaos.world import agent_processes
 from tests.sessions.rig import long
 from tests.support.waiting import PATIENCE, is_running, until
 
-OCCASIONS = [*SIGNS, ADOPTION, ADOPTION, ADOPTION]
-ADOPTION_STEPS = 40_000  # about as many as it takes with this crowd
-LOSES_AGENTS = 0.15  # the share of kills that some agents do not survive
+AIMS = [*OCCASIONS, ADOPTION, ADOPTION]
+KILLS = 1 + len(AIMS)  # in a run
+LOSES_AGENTS = 0.1  # the share of kills that some agents do not survive
 
 
 class Killer:
@@ -33,19 +34,18 @@ class Killer:
         self.rng = random.Random(seed)
         self.killed_agents = set()
 
-    async def kill(self, count):
-        """The running daemon is the first. A last one is left running."""
+    async def kill(self):
+        """The running daemon, then one for each aim. A last one is left running."""
         await self.daemon.crash()
-        occasions = [each for _ in range(count) for each in self.rng.sample(OCCASIONS, len(OCCASIONS))]
-        for number, occasion in enumerate(occasions[: count - 1]):
+        for number, occasion in enumerate(self.rng.sample(AIMS, len(AIMS))):
             await self._start_doomed(occasion)
-            if self.rng.random() < LOSES_AGENTS or number == count // 2:
+            if self.rng.random() < LOSES_AGENTS or number == KILLS // 2:
                 await self._kill_agents()
         await self.daemon.start()
 
     async def _start_doomed(self, occasion):
         daemon, rng = self.daemon, self.rng
-        steps = rng.randrange(ADOPTION_STEPS) if occasion == ADOPTION else int(10 ** rng.uniform(1, 3.5))
+        steps = rng.randrange(OCCASIONS[occasion])
         with suppress(AssertionError):  # it did not get as far as listening
             await daemon.start(patch=fuse(occasion, rng.choice([0, 0, 0.3, 1.2]), steps))
         print(occasion, steps, daemon.process.pid)  # shown on failure
@@ -136,13 +136,13 @@ async def survive(daemon, seed, disturb, killed_agents):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(("seed", "kills"), [(0, 16), *(long(seed, 20) for seed in range(1, 11))])
-async def test_no_kill_loses_repeats_or_renumbers_anything(daemon, seed, kills):
+@pytest.mark.parametrize("seed", [0, *map(long, range(1, 1 + math.ceil(200 / KILLS)))])
+async def test_no_kill_loses_repeats_or_renumbers_anything(daemon, seed):
     daemon.forked = True  # in the long run too
     killer = Killer(daemon, seed)
-    outcomes = await survive(daemon, seed, lambda: killer.kill(kills), killer.killed_agents)
-    assert outcomes["in doubt"] <= kills // 4, "few kills fall within the writing of a prompt"
-    assert len(daemon.events("lease.adopted")) > kills, "the run was too tame to show anything"
+    outcomes = await survive(daemon, seed, killer.kill, killer.killed_agents)
+    assert outcomes["in doubt"] <= KILLS // 4, "few kills fall within the writing of a prompt"
+    assert len(daemon.events("lease.adopted")) > KILLS, "the run was too tame to show anything"
 
 
 @pytest.mark.long
