@@ -14,6 +14,7 @@ from gatewayd.codec import Model
 from gatewayd.config import Settings
 from gatewayd.environment import Environment
 from gatewayd.errors import GatewayError, RemoteError
+from gatewayd.heads import Head
 from gatewayd.shapes import Json, RequestId
 
 
@@ -93,7 +94,7 @@ class RuntimeEvents(Protocol):
     Updates are journal entries (see store/journal.py), all those of one read at once.
     """
 
-    def updates(self, entries: list[bytes]) -> None: ...
+    def updates(self, entries: list[bytes], heads: list[Head]) -> None: ...
     def notification(self, method: str, params: Any) -> None: ...
     async def request(self, method: str, params: Any, request_id: RequestId) -> Any:
         """The runtime's bookmark is already past the request."""

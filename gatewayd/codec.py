@@ -73,27 +73,15 @@ def parse_params(params: object, kind: type[T]) -> T:
         raise InvalidParams("invalid_params", f"Invalid params: {error}") from None
 
 
-def check_shape(data: bytes) -> bool:
-    """Refuse what would exhaust the stack or the memory when decoded: a small value takes 30 times its text.
-
-    Return whether that took decoding it, and so has shown it to be valid.
-    """
+def check_shape(data: bytes) -> None:
+    """Refuse what would exhaust the stack or the memory when decoded: a small value takes 30 times its text."""
     if len(data) <= MAX_DEPTH:
-        return False
-    at_most = len(data.translate(None, _NOT_VALUE_MARKS))  # it counts those inside strings too
-    if at_most > MAX_VALUES and _has_too_many_values(data):
+        return
+    marks = data.translate(None, _NOT_VALUE_MARKS)  # with those inside strings, so there are at most this many
+    if len(marks) > MAX_VALUES and _has_too_many_values(data):
         raise Refused("too_many_values", f"The message holds more than {MAX_VALUES:,} values.")
-    if at_most <= MAX_DEPTH:
-        return False
-    try:
-        is_too_deep = _is_too_deep(decode(data))
-    except RecursionError:
-        is_too_deep = True
-    except ParseError:
-        return False
-    if is_too_deep:
+    if len(marks) - marks.count(b",") > MAX_DEPTH and _is_too_deep(data):
         raise Refused("too_deep", f"The message is nested more than {MAX_DEPTH} levels deep.")
-    return True
 
 
 def _has_too_many_values(data: bytes) -> bool:
@@ -101,9 +89,14 @@ def _has_too_many_values(data: bytes) -> bool:
     return marks.count(b'"') > 4 * MAX_VALUES or sum(map(len, marks.split(b'"')[::2])) > MAX_VALUES
 
 
-def _is_too_deep(value: object) -> bool:
-    level = [value]
+def _is_too_deep(data: bytes) -> bool:
+    try:
+        level = [decode(data)]
+    except RecursionError:
+        return True
+    except ParseError:
+        return False
     for _ in range(MAX_DEPTH):
         if not (level := gc.get_referents(*level)):  # the members of every list and dict, at C speed
             return False
-    return any(isinstance(member, list | dict) for member in level)
+    return any(isinstance(value, list | dict) for value in level)

@@ -7,12 +7,13 @@ from typing import Any
 import structlog
 
 from gatewayd.errors import GatewayError, RemoteError
+from gatewayd.heads import Head
 from gatewayd.redaction import without_known_keys
 from gatewayd.rpc.peer import Batch, Peer, Request
 from gatewayd.shapes import Json, RequestId, dig
 from gatewayd_acpx.pipes import PipeChannel
 from gatewayd_acpx.spool import Spool
-from gatewayd_acpx.updates import leading_updates, valid_utf8
+from gatewayd_acpx.updates import Updates, valid_utf8
 
 _MAX_START_BYTES = 64 * 1024
 _MAX_UNSTORED_BYTES = 16 * 1024 * 1024  # of updates that wait in memory while the database is locked
@@ -27,7 +28,7 @@ class AgentPeer(Peer):
         self,
         channel: PipeChannel,
         lease_id: str,
-        on_updates: Callable[[list[bytes]], None],
+        on_updates: Callable[[list[bytes], list[Head]], None],
         on_answered: Callable[[RequestId], None],
         on_unusable: Callable[[GatewayError], None],
         store_is_locked: Callable[[], bool],
@@ -47,6 +48,7 @@ class AgentPeer(Peer):
         self._on_answered = on_answered
         self._on_unusable = on_unusable
         self._store_is_locked = store_is_locked
+        self._updates = Updates(lambda size: self._skip("update_for_another_session", size))
         self._noise = 0
 
     @property
@@ -102,9 +104,9 @@ class AgentPeer(Peer):
         return self._store_is_locked()
 
     def _dispatch(self, data: bytes) -> None:
-        self._line_in_hand = len(data) + 1
+        self._line_in_hand = len(data)
         # A start names its own position, so nothing that an agent happens to print can pass for one.
-        if self.on_start and data.startswith(b"\0%d " % self.position) and not data.endswith(b"\0"):
+        if self.on_start and data.startswith(b"\0%d " % self.position) and not data.endswith(b"\0\n"):
             _, prompt_id, start = data.split(b" ", 2)
             self.prompt_id = int(prompt_id)
             self.next_request_id = max(self.next_request_id, self.prompt_id + 1)
@@ -133,21 +135,10 @@ class AgentPeer(Peer):
         has_room = self.channel.spool is not None and self.position - self.stored_position < _MAX_UNSTORED_BYTES
         if not inbox or (not has_room and self._store_is_locked()):
             return
-        ours = self.session_id
-        entries: list[bytes] = []
-        while inbox and (updates := leading_updates(inbox)):
-            session_ids, taken = updates
-            self.position += sum([len(inbox.popleft()) for _ in taken]) + len(taken)
-            if ours is None or session_ids.count(ours) == len(taken):
-                entries += taken
-                continue
-            for session_id, entry in zip(session_ids, taken, strict=True):
-                if session_id == ours:
-                    entries.append(entry)
-                else:
-                    self._skip("update_for_another_session", len(entry))
+        entries, heads, size = self._updates.take(inbox, self.session_id)
+        self.position += size
         if entries:
-            self._on_updates(entries)
+            self._on_updates(entries, heads)
 
     def _input_finished(self) -> None:
         self.output_ended.set()  # the runtime fails what is pending, once it knows the exit status

@@ -25,7 +25,7 @@ class CapturedOutput:
             await self._ended.wait()
 
     def receive(self, messages: list[bytes]) -> None:
-        self._size += sum(map(len, messages)) + len(messages)
+        self._size += sum(map(len, messages))
         if self._size <= _MAX_BYTES:
             self.lines += messages
 

@@ -80,7 +80,7 @@ class AcpxLifecycleController:
             with anyio.move_on_after(seconds):
                 await output.until_exit(held.process)
             await self.close_session(held.lease.lease_id, discard_persistent_state=True, reason="command-ended")
-        return b"\n".join(output.lines)
+        return b"".join(output.lines).removesuffix(b"\n")
 
     @contextlib.asynccontextmanager
     async def _started(

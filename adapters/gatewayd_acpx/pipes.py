@@ -84,7 +84,7 @@ class PipeChannel(LineChannel):
     def begin_spool(self, spool: Spool, unhandled: Sequence[bytes]) -> None:
         """It begins with what has been read and has had no effect yet."""
         self.spool = spool
-        spool.append(b"\n".join([*unhandled, self._partial]))
+        spool.append(b"".join([*unhandled, self._partial]))
         self._note_input()
 
     def resume_spool(self, spool: Spool) -> bool:

@@ -75,7 +75,7 @@ class AcpxRuntime:
         self.peer = AgentPeer(
             process.channel,
             lease_id,
-            lambda entries: self.events.updates(entries),
+            lambda entries, heads: self.events.updates(entries, heads),
             lambda request_id: self.events.answered(request_id),
             self.abandon,
             host.store_is_locked,

@@ -1,16 +1,19 @@
 """Journal entries from an agent's lines. This is the hot path, so they are taken in bulk and never fully parsed."""
 
 from collections import deque
-from itertools import islice
+from collections.abc import Callable
 from typing import Literal
 
 import msgspec
 
-from gatewayd.codec import MAX_DEPTH, check_shape, decode, encode
+from gatewayd.codec import MAX_DEPTH, MAX_VALUES, check_shape, decode, encode
 from gatewayd.errors import GatewayError
+from gatewayd.heads import Head, decode_head, head_of
 from gatewayd.shapes import dig
 
-Updates = tuple[list[object], list[bytes]]  # each one's session id, and its entry
+_SHORT_BYTES = 2 * MAX_DEPTH  # too short to be past any limit of shape
+_LONG_BYTES = 16 * 1024
+_NONE = msgspec.Raw(b"null")
 
 
 class _Params(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
@@ -24,26 +27,100 @@ class _Update(msgspec.Struct, gc=False):
     id: None = None
 
 
+class _Content(msgspec.Struct, rename="camel", gc=False):
+    text: msgspec.Raw = _NONE
+    data: msgspec.Raw = _NONE
+    old_text: msgspec.Raw = _NONE
+    new_text: msgspec.Raw = _NONE
+    content: "_Content | None" = None
+
+
+class _LongHead(Head, gc=False):
+    """With the places in which ACP has long strings."""
+
+    content: list[_Content] | _Content | None = None
+    raw_output: msgspec.Raw = _NONE
+
+
 _decode_update = msgspec.json.Decoder(_Update).decode
+_decode_long_head = msgspec.json.Decoder(_LongHead).decode
 
 
-def leading_updates(lines: deque[bytes]) -> Updates | None:
-    """Of the first lines, one for each. None if the very first is no update, or is past a limit."""
-    updates: list[_Update] = []
-    try:  # noqa: SIM105 - `suppress` would slow every turn
-        updates.extend(map(_decode_update, lines))
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        pass
-    entries = [bytes(update.params.update) for update in updates]
-    for index, line in enumerate(islice(lines, len(entries))):
+class Updates:
+    """An agent wraps each update in the same bytes. Once they are known, one pass checks it and reads its head."""
+
+    def __init__(self, on_stray: Callable[[int], None]) -> None:
+        self._on_stray = on_stray
+        self._session_id: str | None = None
+        self._before = self._after = b"\n\n"  # which no line has
+
+    def take(self, lines: deque[bytes], session_id: str | None) -> tuple[list[bytes], list[Head], int]:
+        """Take the updates off the front. Return those for this session (None: for any), and the bytes taken."""
+        if session_id != self._session_id:
+            self._session_id, self._before = session_id, b"\n\n"
+        entries: list[bytes] = []
+        heads: list[Head] = []
+        size = 0
+        while True:
+            size += self._take_usual(lines, entries, heads)
+            if not lines or (update := self._read_whole(lines[0])) is None:
+                return entries, heads, size
+            size += len(lines.popleft())
+            if session_id in (update[0], None):
+                entries.append(update[1])
+                heads.append(head_of(update[1]))
+            else:
+                self._on_stray(len(update[1]))
+
+    def _take_usual(self, lines: deque[bytes], entries: list[bytes], heads: list[Head]) -> int:
+        before, after, had = self._before, self._after, len(entries)
+        start, end = len(before), -len(after)
         try:
-            is_utf8 = (len(line) > 2 * MAX_DEPTH and check_shape(line)) or line.isascii()
+            for line in lines:
+                if not (line.startswith(before) and line.endswith(after)):
+                    break
+                entry = line[start:end]
+                if not entry.isascii():
+                    entry.decode()
+                heads.append(decode_head(entry) if len(line) <= _SHORT_BYTES else _checked_head(line, entry))
+                entries.append(entry)
+        except (ValueError, msgspec.DecodeError, RecursionError, GatewayError):
+            pass
+        return sum([len(lines.popleft()) for _ in range(had, len(entries))])
+
+    def _read_whole(self, line: bytes) -> tuple[object, bytes] | None:
+        """Its session id and entry. None for a line that is no update, or is past a limit."""
+        if b"update" not in line:
+            return None
+        try:
+            check_shape(line)
+            line = valid_utf8(line)
+            params = _decode_update(line).params
         except GatewayError:
-            del entries[index:], updates[index:]
-            break
-        if not is_utf8:
-            entries[index] = valid_utf8(entries[index])
-    return ([update.params.session_id for update in updates], entries) if entries else _unusual_update(lines[0])
+            return None
+        except msgspec.DecodeError:
+            return _unusual_update(line)
+        entry = bytes(params.update)
+        if params.session_id == self._session_id and line.find(entry) == line.rfind(entry):
+            self._before, _, self._after = line.partition(entry)
+        return params.session_id, entry
+
+
+def _checked_head(line: bytes, entry: bytes) -> Head:
+    """Strings cannot nest, so a line that is little else needs no look at its shape, which would decode them."""
+    if not _LONG_BYTES <= len(entry) <= 2 * MAX_VALUES:  # beyond which it may hold too many to decode
+        check_shape(line)
+        return decode_head(entry)
+    head = _decode_long_head(entry)
+    contents = head.content if isinstance(head.content, list) else [head.content]
+    values = [head.raw_output]
+    for each in contents:
+        while each:
+            values += (each.text, each.data, each.old_text, each.new_text)
+            each = each.content
+    if len(line) - sum(len(value) for value in values if memoryview(value)[0] == ord('"')) > _SHORT_BYTES:
+        check_shape(line)
+    return Head(head.kind, head.tool_call_id, head.status)
 
 
 def valid_utf8(line: bytes) -> bytes:
@@ -55,17 +132,14 @@ def valid_utf8(line: bytes) -> bytes:
     return line
 
 
-def _unusual_update(line: bytes) -> Updates | None:
+def _unusual_update(line: bytes) -> tuple[object, bytes] | None:
     """One with more params, or with a lone surrogate."""
-    if b"update" not in line:
-        return None
     try:
-        check_shape(line)
-        message = decode(valid_utf8(line))
+        message = decode(line)
     except GatewayError:
         return None
     if dig(message, "method") != "session/update" or "id" in message or dig(message, "params", "update") is None:
         return None
     params = message["params"]
     session_id, update = params.pop("sessionId", None), params.pop("update")
-    return [session_id], [encode(update) + (b"," + encode(params)[1:-1] if params else b"")]
+    return session_id, encode(update) + (b"," + encode(params)[1:-1] if params else b"")

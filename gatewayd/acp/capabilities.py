@@ -6,7 +6,8 @@ from gatewayd import __version__
 from gatewayd.access.withheld import with_working_extensions, without_meta
 from gatewayd.client.options import LOGIN_MARKER
 from gatewayd.codec import encode
-from gatewayd.control.transcript.entries import GATED_KINDS, OWN_KINDS, kinds_of, parse
+from gatewayd.control.transcript.entries import GATED_KINDS, OWN_KINDS, kinds_of
+from gatewayd.heads import parse
 from gatewayd.shapes import Json, dig, objects
 from gatewayd.store.batch import Batch
 

@@ -1,9 +1,10 @@
 """A command's output as text, for a client that cannot show the terminal that another client asked for."""
 
 from gatewayd.codec import encode
-from gatewayd.control.transcript.entries import TOOL_KINDS, parse
+from gatewayd.control.transcript.entries import TOOL_KINDS
 from gatewayd.control.transcript.folding import Folder, read_update
 from gatewayd.control.transcript.loose_ends import FINISHED
+from gatewayd.heads import parse
 from gatewayd.shapes import dig, objects
 
 

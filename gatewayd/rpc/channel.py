@@ -1,6 +1,7 @@
 """A channel carries whole messages over a transport, and says when its reader has fallen behind."""
 
 import asyncio
+import io
 from collections.abc import Sequence
 from typing import Protocol, cast
 
@@ -69,7 +70,7 @@ class Channel(asyncio.Protocol):
 
 
 class LineChannel(Channel):
-    """One message a line. Only LF ends a line: U+2028 and U+0085 are text."""
+    """One message a line, which is received with its LF. Only that ends a line: U+2028 and U+0085 are text."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -80,8 +81,8 @@ class LineChannel(Channel):
         self._write(b"\n".join([*messages, b""]))
 
     def data_received(self, data: bytes) -> None:
-        lines = data.split(b"\n") if b"\n" in data else [data]  # `in` is ten times faster inside a long line
-        rest = lines.pop()
+        lines = io.BytesIO(data).readlines()  # many times faster than `split`, unless the lines are very short
+        rest = b"" if data.endswith(b"\n") else lines.pop()
         if lines and (self._partial or self._discarding):
             self._extend(lines[0])
             lines[0] = bytes(self._partial)
@@ -102,7 +103,7 @@ class LineChannel(Channel):
         if self._discarding:
             return
         self._partial += piece
-        if len(self._partial) > MAX_MESSAGE_BYTES:
+        if len(self._partial) - piece.endswith(b"\n") > MAX_MESSAGE_BYTES:
             start = bytes(self._partial[:256])
             self._partial.clear()
             self._discarding = True

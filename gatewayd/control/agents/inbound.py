@@ -2,7 +2,6 @@
 
 import sqlite3
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from gatewayd.backend import RuntimeEvents
@@ -10,18 +9,10 @@ from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.agents.options import Options
 from gatewayd.control.agents.requests import AgentRequests
 from gatewayd.control.agents.supervisor import Supervisor
-from gatewayd.control.transcript.entries import (
-    MIXED_KINDS,
-    OWN_KINDS,
-    STATE_KINDS,
-    TOOL_KINDS,
-    Head,
-    heads_of,
-    parse,
-    update_entry,
-)
+from gatewayd.control.transcript.entries import MIXED_KINDS, OWN_KINDS, STATE_KINDS, TOOL_KINDS, update_entry
 from gatewayd.control.transcript.loose_ends import FINISHED
 from gatewayd.errors import GatewayError
+from gatewayd.heads import Head
 from gatewayd.shapes import RequestId
 from gatewayd.tasks import explain
 
@@ -32,16 +23,6 @@ _NOT_HISTORY = STATE_KINDS | OWN_KINDS
 def _is_work(head: Head) -> bool:
     """As against a report of its state, or the last word on a call that is over."""
     return head.kind not in STATE_KINDS and not (head.kind in TOOL_KINDS and head.status in FINISHED)
-
-
-def _state_updates(entries: list[bytes], heads: list[Head]) -> list[bytes]:
-    """Only the last of each kind counts, except for session info, whose updates are partial."""
-    last = {
-        index if head.kind == _INFO else head.kind: index
-        for index, head in enumerate(heads)
-        if head.kind in STATE_KINDS
-    }
-    return [entries[index] for index in sorted(last.values())]
 
 
 def _with_title(entries: list[bytes], heads: list[Head], title: str | None) -> tuple[list[bytes], list[Head]]:
@@ -60,8 +41,8 @@ class Inbound(RuntimeEvents):
     options: Options
     requests: AgentRequests
 
-    def updates(self, entries: list[bytes]) -> None:
-        agent, session, heads = self.agent, self.agent.session, heads_of(entries)
+    def updates(self, entries: list[bytes], heads: list[Head]) -> None:
+        agent, session = self.agent, self.agent.session
         kinds = {head.kind for head in heads}
         if agent.replay is not None and agent.runtime.replaying:
             agent.replay += [entry for entry, head in zip(entries, heads, strict=True) if head.kind not in _NOT_HISTORY]
@@ -75,7 +56,7 @@ class Inbound(RuntimeEvents):
             self.supervisor.note_work(agent)
         try:
             if not kinds.isdisjoint(STATE_KINDS):
-                session.feed.journal.database.gate.then(partial(self._note_state, _state_updates(entries, heads)))
+                self._note_state(entries, heads)
             if _INFO in kinds and session.record.title_is_users:
                 entries, heads = _with_title(entries, heads, session.record.title)
             if not kinds.isdisjoint(TOOL_KINDS):
@@ -118,9 +99,13 @@ class Inbound(RuntimeEvents):
         else:
             feed.store_tail()
 
-    def _note_state(self, entries: list[bytes]) -> None:
-        for entry in entries:
-            self.options.note_update(self.agent, parse(entry))
+    def _note_state(self, entries: list[bytes], heads: list[Head]) -> None:
+        """Only the last of each kind counts, except for session info, whose updates are partial."""
+        last = {head.kind: index for index, head in enumerate(heads)}
+        indexes = {last[kind] for kind in STATE_KINDS & last.keys()}
+        if _INFO in last:
+            indexes.update(index for index, head in enumerate(heads) if head.kind == _INFO)
+        self.options.note_updates(self.agent, [(heads[index].kind, entries[index]) for index in sorted(indexes)])
 
     def _note_timers(self, entries: list[bytes], heads: list[Head]) -> None:
         if pattern := self.agent.traits.timer_call:

@@ -4,6 +4,7 @@ A choice is kept in the session's record, and `LiveAgent.in_force` is what its p
 a change that the agent makes by itself becomes the choice. While they differ, the choice has yet to be applied.
 """
 
+from functools import partial
 from typing import Any
 
 from gatewayd.control.agents.choices import Choice, choices_in, in_agents_terms
@@ -12,12 +13,15 @@ from gatewayd.control.agents.live_agent import LiveAgent
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.control.transcript.entries import update_entry
+from gatewayd.heads import parse
 from gatewayd.names import clean_title
 from gatewayd.shapes import Json, dig, objects
 from gatewayd.store.records import Identity, RuntimeOptions
 from gatewayd.store.sessions import SessionRows
+from gatewayd.tasks import unless_store_fails
 
 MODES, MODELS, CONFIG, COMMANDS, USAGE = "modes", "models", "configOptions", "availableCommands", "usage"
+_ONLY_SHOWN = {"available_commands_update": COMMANDS, "usage_update": USAGE}
 _WANTS_DEFAULTS = "wantsDefaults"
 _MODE_CATEGORIES = ("mode", "collaboration_mode")  # the second is Codex's plan mode
 
@@ -42,6 +46,11 @@ class Options:
         self._sessions = sessions
 
     def reported(self, session: Session, *names: str) -> Json:
+        journal = session.feed.journal
+        is_behind = (tail := journal.tails.get(session.row_id)) and not tail.writes.keys().isdisjoint(names)
+        if is_behind and not journal.database.gate.is_shut():
+            with unless_store_fails():
+                session.feed.store_tail()
         return self._rows.controls(session.row_id, *names)
 
     def offered(self, session: Session) -> list[Json]:
@@ -134,19 +143,17 @@ class Options:
         elif model_before and agent.session.record.context_from is not None:
             self._keep_model(agent.session, str(model_before.current))
 
-    def note_update(self, agent: LiveAgent, update: Json) -> None:
-        session = agent.session
-        match update.pop("sessionUpdate"):
-            case "available_commands_update":
-                self._rows.set_control(session.row_id, COMMANDS, update.get(COMMANDS))
-            case "usage_update":
-                self._rows.set_control(session.row_id, USAGE, update)
-            case "current_mode_update":
-                self.note_mode(agent, update.get("currentModeId"))
-            case "config_option_update":
-                self.note_config(agent, update.get(CONFIG))
-            case "session_info_update":
-                self._note_info(session, update)
+    def note_updates(self, agent: LiveAgent, updates: list[tuple[str, bytes]]) -> None:
+        """Each is a kind and an entry. What is only ever shown is stored with the tail, or when it is asked for."""
+        journal, at_once = agent.session.feed.journal, []
+        tail = journal.tails.get(agent.session.row_id)
+        for kind, entry in updates:
+            if tail and kind in _ONLY_SHOWN:
+                tail.writes[_ONLY_SHOWN[kind]] = partial(self._note_entries, agent, [entry])
+            else:
+                at_once.append(entry)
+        if at_once:
+            journal.database.gate.then(partial(self._note_entries, agent, at_once))
 
     def note_mode(self, agent: LiveAgent, mode_id: object) -> None:
         session, chosen = agent.session, agent.session.record.acp.runtime_options.mode_id
@@ -174,6 +181,21 @@ class Options:
         for name in self._mirrors_of_mode(session):
             if values.get(name) != last_reported.get(name):
                 self.note_mode(agent, values.get(name))
+
+    def _note_entries(self, agent: LiveAgent, entries: list[bytes]) -> None:
+        session = agent.session
+        for update in map(parse, entries):
+            match update.pop("sessionUpdate"):
+                case "available_commands_update":
+                    self._rows.set_control(session.row_id, COMMANDS, update.get(COMMANDS))
+                case "usage_update":
+                    self._rows.set_control(session.row_id, USAGE, update)
+                case "current_mode_update":
+                    self.note_mode(agent, update.get("currentModeId"))
+                case "config_option_update":
+                    self.note_config(agent, update.get(CONFIG))
+                case "session_info_update":
+                    self._note_info(session, update)
 
     def _model(self, session: Session) -> Choice | None:
         return next((choice for choice in self.choices(session) if choice.kind == "model"), None)

@@ -7,6 +7,7 @@ from typing import Any
 from gatewayd.access.client import FILE_CAPABILITIES, Client, answer_for_nobody
 from gatewayd.backend import Runtime, RuntimeEvents
 from gatewayd.errors import GatewayError, MethodNotFound
+from gatewayd.heads import Head
 from gatewayd.shapes import RequestId
 
 
@@ -17,7 +18,7 @@ class Unclaimed:
         self.notifications: deque[tuple[str, Any]] = deque(maxlen=8)
         self._on_exit = on_exit
 
-    def updates(self, entries: list[bytes]) -> None:
+    def updates(self, entries: list[bytes], heads: list[Head]) -> None:
         pass
 
     def notification(self, method: str, params: Any) -> None:

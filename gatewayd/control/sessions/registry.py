@@ -9,10 +9,10 @@ from weakref import WeakValueDictionary
 from anyio import to_thread
 
 from gatewayd.control.sessions.session import Session
-from gatewayd.control.transcript.entries import parse
 from gatewayd.control.transcript.feed import Draft, Feed
 from gatewayd.control.transcript.loose_ends import LooseEnds
 from gatewayd.errors import InvalidParams
+from gatewayd.heads import parse
 from gatewayd.names import clean_key, clean_name, title_of
 from gatewayd.store.records import (
     AcpSessionOwner,

@@ -6,8 +6,9 @@ from typing import Literal
 
 import msgspec
 
-from gatewayd.codec import decode, encode
+from gatewayd.codec import encode
 from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED, NOTICE_PREFIX, TURN_END
+from gatewayd.heads import Head, head_of
 from gatewayd.shapes import Json, dig
 from gatewayd.tasks import now_ms
 
@@ -35,14 +36,6 @@ MIXED_KINDS = STATE_KINDS | frozenset(GATED_KINDS) | OWN_KINDS
 TOOL_KINDS = frozenset({"tool_call", "tool_call_update"})
 
 
-class Head(msgspec.Struct, rename="camel", gc=False):
-    """As much of an entry as is read on its way through."""
-
-    kind: str = msgspec.field(name="sessionUpdate")
-    tool_call_id: str | None = None
-    status: str | None = None
-
-
 class _Text(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     type: Literal["text"]
     text: str
@@ -61,27 +54,11 @@ _heads = msgspec.json.Decoder(Head)
 _decode_chunk = msgspec.json.Decoder(_TextChunk).decode
 
 
-def parse(entry: bytes) -> Json:
-    update = decode(b'{"update":%b}' % entry)["update"]
-    return update if isinstance(update, dict) else {}
-
-
-def _head_of(entry: bytes) -> Head:
-    try:
-        return _heads.decode(entry)
-    except msgspec.DecodeError:
-        update = parse(entry)
-        call_id, status = (
-            value if isinstance(value := update.get(name), str) else None for name in ("toolCallId", "status")
-        )
-        return Head(str(update.get("sessionUpdate")), call_id, status)
-
-
 def heads_of(entries: list[bytes]) -> list[Head]:
     try:
         return _heads.decode_lines(b"\n".join(entries))
     except msgspec.DecodeError:
-        return list(map(_head_of, entries))
+        return list(map(head_of, entries))
 
 
 def kinds_of(entries: list[bytes]) -> list[str]:

@@ -2,9 +2,10 @@
 
 from itertools import chain
 
-from gatewayd.control.transcript.entries import TOOL_KINDS, Head, answer_entry, heads_of, parse, update_entry
+from gatewayd.control.transcript.entries import TOOL_KINDS, answer_entry, heads_of, update_entry
 from gatewayd.control.transcript.feed import Feed
 from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED
+from gatewayd.heads import Head, parse
 from gatewayd.shapes import Json, dig
 
 FINISHED = ("completed", "failed")

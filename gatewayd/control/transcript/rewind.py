@@ -6,9 +6,10 @@ Each piece of the journal is folded forward. What it leaves without a beginning 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from gatewayd.control.transcript.entries import TOOL_KINDS, heads_of, join_text, parse
+from gatewayd.control.transcript.entries import TOOL_KINDS, heads_of, join_text
 from gatewayd.control.transcript.feed import Feed
 from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED, Folder, Part, read_update
+from gatewayd.heads import parse
 from gatewayd.store.batch import Batch
 
 Trim = Callable[[Part], Part | None]  # gives what is wanted of a part
