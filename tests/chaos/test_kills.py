@@ -62,15 +62,15 @@ class Killer:
         await until(lambda: not any(map(is_running, doomed)))
 
 
-async def lost_agents(daemon, auditor, killed):
-    """Their pids. Besides those that were killed, a daemon gives up one whose prompt may be half written."""
+async def given_up_agents(daemon, auditor, killed):
+    """Their pids. Of those that are alive, a daemon gives up only one whose prompt may be half written."""
     leases = (await auditor.call("leases.list", limit=1000))["leases"]
     pids = {lease["leaseId"]: lease.get("agentPid") for lease in leases}
     at_work = {prompt["pid"] for prompt in daemon.agent_received("session/prompt")} - killed
     assert [event for event in daemon.events("lease.not_adopted") if pids[event["lease_id"]] in at_work] == []
     cut_short = {event["session"] for event in daemon.events("run.ended") if event["status"] == "interrupted"}
     given_up = (lease for lease in leases if lease["closeReason"] in ("not-adopted", "startup-orphan"))
-    return killed | {lease.get("agentPid") for lease in given_up if lease["sessionKey"] in cut_short}
+    return {lease.get("agentPid") for lease in given_up if lease["sessionKey"] in cut_short} - killed
 
 
 async def close_all(daemon, auditor):
@@ -124,7 +124,7 @@ async def survive(daemon, seed, disturb, killed_agents):
     await until(lambda: len(descriptors(daemon)) <= own_pipes)
     await crowd.catch_up(journals)
     transcripts.check_viewers(crowd, journals)
-    transcripts.check_output(daemon, journals, await lost_agents(daemon, auditor, killed_agents))
+    transcripts.check_output(daemon, journals, killed_agents, await given_up_agents(daemon, auditor, killed_agents))
     outcomes = transcripts.check_turns(crowd, journals, killed_agents)
     transcripts.check_requests(crowd, journals)
     transcripts.check_results(journals)

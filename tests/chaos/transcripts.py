@@ -1,7 +1,9 @@
 """What must be true of a `Crowd`'s sessions after any number of kills: the agents' own records say what happened."""
 
 import json
+import operator
 from collections import Counter, defaultdict
+from itertools import takewhile
 
 from tests.chaos.delivery import HAND_OVER, turns_in
 from tests.chaos.invariants import APPROVAL_ANSWERED, check_nothing_is_open, check_responses, endings_in
@@ -36,7 +38,7 @@ def check_viewers(crowd, journals):
         check_responses(editor)
 
 
-def check_output(daemon, journals, lost_pids):
+def check_output(daemon, journals, killed_pids, given_up_pids):
     """Of an agent that was lost, the journal has the beginning."""
     stored = defaultdict(list)
     for journal in journals.values():
@@ -45,9 +47,18 @@ def check_output(daemon, journals, lost_pids):
     for record in daemon.agent_home.glob("wrote-*"):
         process, messages = record.name.removeprefix("wrote-"), map(json.loads, record.read_bytes().split(b"\n")[:-1])
         wrote = [message["params"]["update"] for message in messages if message.get("method") == "session/update"]
-        if pid_of(process) in lost_pids:
-            del wrote[len(stored[process]) :]
-        check_equal(stored[process], wrote, f"the output of {process}")
+        kept = stored[process]
+        if pid_of(process) in given_up_pids:
+            kept, wrote = without_last_calls(kept, wrote)
+        if pid_of(process) in killed_pids | given_up_pids:
+            del wrote[len(kept) :]
+        check_equal(kept, wrote, f"the output of {process}")
+
+
+def without_last_calls(kept, wrote):
+    """What is left of both from where they part. An agent that is being closed can no longer report on tool calls."""
+    same = sum(1 for _ in takewhile(bool, map(operator.eq, kept, wrote)))
+    return kept[same:], [update for update in wrote[same:] if "toolCallId" not in update]
 
 
 def check_turns(crowd, journals, killed_pids):
