@@ -67,7 +67,7 @@ class AcpxLeftRuntime:
         peer.channel.end_unfinished_start()
         if self.note is None:
             self.runtime.process.close()
-        else:
+        elif self.runtime.has_its_prompt:  # else it is about to be closed, and nothing more that it asks is granted
             peer.channel.open_stdout()
             self._caught_up.set()
 

@@ -148,7 +148,7 @@ class AcpxRuntime:
     def keep(self, seconds: float, note: bytes) -> None:
         if self.failure is None and self.is_spooled:
             whole = Note(self.launch, self.info, self.peer.keys, note.decode())
-            self.process.keep(seconds, self._lock_path, encode(whole))
+            self.process.keep(seconds, self._lock_path, self.spool_directory, encode(whole))
 
     async def request_as_given(self, method: str, params: Json) -> Any:
         return await self.peer.request(method, params)
@@ -261,7 +261,7 @@ class AcpxRuntime:
     def _spool_failed(self, error: OSError) -> None:
         """What is read from now on may be lost in a crash, so no other daemon can go on with it."""
         log.error("spool.failed", lease_id=self.lease_id, error=error.strerror)
-        self.process.keep(0, self._lock_path, b"")
+        self.process.keep(0, self._lock_path, "", b"")
 
     def _exit_error(self, event: str, status: int) -> GatewayError:
         if event != "exited":

@@ -94,9 +94,9 @@ class WrappedProcess:
     def spare(self, process: ProcessId) -> None:
         self._order("spare", process.pid, process.start)
 
-    def keep(self, seconds: float, lock_path: str, note: bytes) -> None:
+    def keep(self, seconds: float, lock_path: str, spool: str, note: bytes) -> None:
         """Have it wait that long for a next daemon, which gets the pipes and the note."""
-        self._order("keep", float(seconds), lock_path, note)
+        self._order("keep", float(seconds), lock_path, spool, note)
 
     def let_go(self) -> None:
         """Have it close its copies of the pipes, and wait for no other daemon."""

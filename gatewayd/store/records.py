@@ -116,6 +116,7 @@ class RunRecord(Model, kw_only=True, omit_defaults=True):
     given_by: str | None = None  # the ancestor whose mode and environment the turn takes
     timeout_seconds: float | None = None
     times_out_at: float | None = None  # on the monotonic clock, which any daemon that can adopt its agent shares
+    stopping_as: RunEnding | None = None  # once its agent has been told to stop
     has_recap: bool = False  # it was sent behind a recap of the conversation
     reports_to_parent: bool = False
     result_of: str | None = None  # the child's run whose result this prompt hands over

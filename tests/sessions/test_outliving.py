@@ -118,6 +118,27 @@ async def test_an_adopted_turn_can_be_cancelled(daemon, client, replace):
     assert (outcome["status"], "error" in outcome) == ("cancelled", False)
 
 
+async def test_a_cancel_that_the_agent_ignores_still_ends_the_turn_after_a_crash(daemon):
+    client = await (await daemon.start(runtime={"cancel_grace": "1h"})).connect()
+    run = await hold(client, await client.create(), HOLD_UNTIL_GO)
+    await client.call("sessions.cancel", runId=run)
+    await daemon.crash()
+    outcome = await (await (await daemon.start(runtime={"cancel_grace": 0.1})).connect()).wait(run)
+    assert (outcome["status"], outcome["error"]["data"]["reason"]) == ("cancelled", "agent_not_stopped")
+
+
+async def test_an_agent_that_answers_and_exits_while_no_daemon_runs_has_its_whole_answer(daemon, client):
+    key = await client.create()
+    wrapper = (await agent_process(client, key)).parent()
+    last_words = "say('!'); send(id=request_id, result={'stopReason': 'end_turn'}); os._exit(0)"
+    run = await hold(client, key, f"{HOLD_UNTIL_GO}; {last_words}")
+    await daemon.crash()
+    daemon.release("go")
+    await until(lambda: not is_running(wrapper))
+    outcome = await (await (await daemon.start()).connect()).wait(run)
+    assert (outcome["status"], outcome["text"]) == ("done", "held!")
+
+
 async def test_an_adopted_turn_keeps_its_time_limit(daemon, client):
     key = await client.create()
     await client.turn(key, "so that the time goes to the turn")

@@ -3,7 +3,7 @@
     python -I -S wrapper.py LEASE_ID CONTROL_FD STDIN_FD STDOUT_FD STDERR_FD
 
 The daemon copies this file into its state directory, so it may import the standard library only. The last three are
-copies of the daemon's ends of the agent's pipes, which the wrapper never reads or writes. Orders and reports go over
+copies of the daemon's ends of the agent's pipes, not used until no daemon will come. Orders and reports go over
 the control socket, one a line (see `message`), and its closing means that the daemon is gone.
 
 A wrapper outlives upgrades, of Python too. Any change to what is said after `started` needs a new `PROTOCOL`.
@@ -20,7 +20,7 @@ import time
 LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_CHILD_SUBREAPER = 36
 SYS_PIDFD_SEND_SIGNAL, SYS_PIDFD_OPEN = 424, 434
-PROTOCOL = 1
+PROTOCOL = 2
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 GREETING_SECONDS = 2
 SOL_LOCAL, LOCAL_PEERPID = 0, 2  # macOS, <sys/un.h>
@@ -140,7 +140,7 @@ class Keeping:
 
         self.pipes = pipes
         self.seconds = 0.0
-        self.lock_path = self.note = b""
+        self.lock_path = self.spool = self.note = b""
         self.deadline: float | None = None  # a daemon that takes the pipes and dies again does not move it
         self.address = os.path.join(os.path.dirname(sys.argv[0]), f"{sys.argv[1]}.sock")
         self.listener = socket.socket(socket.AF_UNIX)
@@ -150,8 +150,9 @@ class Keeping:
         os.chmod(self.address, 0o600)
         self.listener.listen()
 
-    def renew(self, seconds: bytes, lock_path: bytes, note: bytes) -> None:
-        self.seconds, self.lock_path, self.note, self.deadline = float(seconds), lock_path, note, None
+    def renew(self, seconds: bytes, lock_path: bytes, spool: bytes, note: bytes) -> None:
+        self.seconds, self.deadline = float(seconds), None
+        self.lock_path, self.spool, self.note = lock_path, spool, note
 
     def seconds_left(self) -> float:
         self.deadline = self.deadline or time.monotonic() + self.seconds
@@ -186,6 +187,16 @@ class Keeping:
         finally:
             for descriptor in shown:
                 os.close(descriptor)
+
+    def save_last_output(self) -> None:
+        """No daemon has come, and the pipe may hold the end of a turn. The next one finds it in the spool."""
+        try:
+            last = max(filter(bytes.isdigit, os.listdir(self.spool)), key=int)
+            os.set_blocking(self.pipes[1], False)
+            with open(os.path.join(self.spool, last), "ab") as segment:
+                segment.write(os.read(self.pipes[1], 1 << 20))
+        except (OSError, ValueError):
+            pass
 
     def close(self) -> None:
         self.listener.close()
@@ -251,12 +262,12 @@ class Wrapper:
                 return False
         return bool(data)
 
-    def keep(self, seconds: bytes, lock_path: bytes, note: bytes) -> None:
+    def keep(self, *terms: bytes) -> None:
         try:
             self.keeping = self.keeping or Keeping(self.pipes)
         except OSError:  # no daemon could find us, so there is none to wait for
             return
-        self.keeping.renew(seconds, lock_path, note)
+        self.keeping.renew(*terms)
 
     def let_go(self) -> None:
         """Agents save their session at the end of their stdin, which cannot come while we hold it open."""
@@ -397,6 +408,8 @@ def main() -> None:
     wrapper = Wrapper(control, pipes)
     try:
         wrapper.run()
+        if wrapper.keeping and wrapper.control is None:
+            wrapper.keeping.save_last_output()
     finally:
         wrapper.let_go()
         if wrapper.agent:

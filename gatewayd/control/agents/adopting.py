@@ -37,7 +37,7 @@ class LeftAgent:
         for request in self.open_requests:
             self.left.ask_again(request.id, request.method, request.params)
         await self.left.catch_up(on_start)
-        if self.agent.phase == "prompting" and not self.agent.runtime.has_its_prompt:
+        if self.agent.phase in ("prompting", "cancelling") and not self.agent.runtime.has_its_prompt:
             self.is_adopted = False  # it may or may not be working on it
 
 

@@ -76,7 +76,7 @@ class AgentRequests:
         agent = self.agent
         if not isinstance(dig(params, "options"), list) or not isinstance(dig(params, "toolCall"), dict):
             raise InvalidParams("invalid_params", "A permission request needs a `toolCall` and `options`.")
-        if agent.phase in ("cancelling", "stuck", "closing"):
+        if agent.phase in ("cancelling", "stuck", "closing") and not (stored and stored.answer):
             return self.approvals.refuse(agent.session, params, stored)
         answer = await self.approvals.ask(agent.session, params, stored)
         chosen = (

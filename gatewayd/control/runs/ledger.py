@@ -85,6 +85,14 @@ class Ledger:
         """Just before the prompt's first byte."""
         self._step_forward(run, ("running",), None)
 
+    def note_stopping(self, run: Run, ending: RunEnding) -> None:
+        """So that the next daemon, too, holds the agent to `cancel_grace`. A cancel must work on a full disk."""
+        if run.record.stopping_as is None:
+            run.record.stopping_as = ending
+            with unless_store_fails(), self._store.database:
+                run.session.feed.store_tail()
+                self._save(run.session, run.record)
+
     def release(self, session: Session) -> None:
         held = [run for run in self.runs_of(session) if run.record.state == "held"]
         with self._store.database:

@@ -39,10 +39,12 @@ class Recovery:
         for session, asked in unanswered.items():
             with unless_store_fails():
                 _settle_loose_ends(session, asked, adopted.get(session))
+        given_up = [each.agent for each in agents if not each.is_adopted]
+        for agent in given_up:  # first, or after another crash it would pass for idle
+            self.keeper.let_go(agent)
         self.scheduler.interrupt_turns(except_in=adopted)
-        for each in agents:
-            if not each.is_adopted:
-                self.supervisor.close(each.agent.session, "not-adopted", graceful=False)
+        for agent in given_up:
+            self.supervisor.close(agent.session, "not-adopted", graceful=False)
         self.keeper.renew_notes()
         with unless_store_fails():
             self.keeper.store_all()

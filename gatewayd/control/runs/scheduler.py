@@ -78,6 +78,8 @@ class Scheduler:
         turn = Turn(run, self._parts)
         turn.take_over(agent, answer)
         self._turns[run.session] = turn, self._tasks.spawn(self._carry_out(turn))
+        if run.record.stopping_as:
+            self._stop(turn, run.record.stopping_as)
 
     def resume_time_limit(self, session: Session) -> None:
         """Only once the spool has been read, since a client may have seen the turn end in time."""
@@ -195,6 +197,7 @@ class Scheduler:
             self._end(turn.run, ending)
         elif turn.stopping_as is None:
             turn.stopping_as = ending
+            self._ledger.note_stopping(turn.run, ending)
             self._supervisor.cancel_turn(turn.agent)
             grace = self._settings.current.runtime.cancel_grace
             turn.timers.append(asyncio.get_running_loop().call_later(grace, self._give_up, turn, turn.agent, ending))
