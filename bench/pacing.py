@@ -2,7 +2,6 @@
 
 import subprocess
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
@@ -13,7 +12,7 @@ from bench.starting import timed
 from bench.wire import numbers
 
 SESSIONS, PER_SECOND = 20, 50
-PACED_SECONDS, RESTART_SECONDS = 8, 6
+PACED_SECONDS, RESTART_SECONDS = 6, 6
 LATE_WORK_SECONDS = 1.5  # what a relay stores after it has sent it counts too
 
 
@@ -47,14 +46,18 @@ def cost_of_an_update(relay, wires, seconds):
     return [(after - earlier) / updates for earlier, after in zip(before, spent(relay.process.pid), strict=True)]
 
 
+def cost_in_a_new_relay(make):
+    """Our client answers no pings, so acpremote would hang up on it between rounds."""
+    with make() as relay:
+        wires = [relay.open() for _ in range(SESSIONS)]
+        cost_of_an_update(relay, wires, 1)  # so that opening the sessions is paid for
+        return cost_of_an_update(relay, wires, PACED_SECONDS)
+
+
 def paced():
     report.heading(f"{SESSIONS} sessions, each streaming {PER_SECOND} updates a second: what an update costs the relay")
-    with ExitStack() as stack:
-        relays = [stack.enter_context(make()) for make in (Acpremote, Gatewayd)]
-        wires = {relay: [relay.open() for _ in range(SESSIONS)] for relay in relays}
-        for relay in relays:
-            cost_of_an_update(relay, wires[relay], 1)  # so that opening the sessions is paid for
-        rounds = [[cost_of_an_update(relay, wires[relay], PACED_SECONDS) for relay in relays] for _ in range(ROUNDS)]
+    relays = (Acpremote, Gatewayd)
+    rounds = [list(map(cost_in_a_new_relay, relays)) for _ in range(ROUNDS)]
     medians = []
     for relay, costs in zip(relays, zip(*rounds, strict=True), strict=True):
         cpu, stored, written = map(median, zip(*costs, strict=True))

@@ -86,7 +86,11 @@ class Updates:
                 entries.append(entry)
         except (ValueError, msgspec.DecodeError, RecursionError, GatewayError):
             pass
-        return sum([len(lines.popleft()) for _ in range(had, len(entries))])
+        if len(entries) - had < len(lines):
+            return sum([len(lines.popleft()) for _ in range(had, len(entries))])
+        size = sum(map(len, lines))
+        lines.clear()
+        return size
 
     def _read_whole(self, line: bytes) -> tuple[object, bytes] | None:
         """Its session id and entry. None for a line that is no update, or is past a limit."""

@@ -288,7 +288,10 @@ async def check(scene, trace, end):
     assert set(received) <= names.keys()
     for name, (key, text) in scene.prompts.items():
         status = (await client.wait(scene.runs[name]))["status"]
-        assert (status, received.count(text)) == expected(name, text, trace, end), name
+        right = [expected(name, text, trace, end)]
+        if end == KILL_ALL and right == [("interrupted", 1)] and isinstance(scene, ParentWaiting):
+            right.append(("done", 1))  # a parent that has been answered may end its turn before its wrapper ends it
+        assert (status, received.count(text)) in right, name
         assert [each["text"] for each in await user_messages(client, key)].count(text) == 1, name
     for texts in (received, [each["text"] for each in await user_messages(client, "main")]):
         order = [names[text] for text in texts if names[text] in scene.order]
