@@ -149,6 +149,10 @@ class WebConfig(Section, frozen=True):
             raise ValueError("Expected `tls_cert` beside `tls_key`")
 
 
+class NotifyConfig(Section, frozen=True):
+    delay: Duration = Duration(10)
+
+
 class Config(Section, frozen=True):
     default_agent: str | None = None
     listen: str | None = None  # None: the default port, or a free one if that is taken
@@ -159,6 +163,7 @@ class Config(Section, frozen=True):
     subagents: SubagentsConfig = SubagentsConfig()
     limits: LimitsConfig = LimitsConfig()
     web: WebConfig = WebConfig()
+    notify: NotifyConfig = NotifyConfig()
 
     def __post_init__(self) -> None:
         if self.listen is not None:

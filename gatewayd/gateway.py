@@ -37,6 +37,7 @@ from gatewayd.control.runs.reports import Reports
 from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.runs.sending import Sending
 from gatewayd.control.runs.turn import TurnParts
+from gatewayd.control.sessions.attention import Attention
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.prints import Prints
 from gatewayd.control.sessions.registry import Sessions
@@ -85,10 +86,11 @@ class Gateway:
         self.sessions = sessions = Sessions(store, backend.name)
         prints = Prints(store.sessions, paths.secret)
         self.brought = brought = BroughtBySession(settings, sessions, prints)
+        self.attention = attention = Attention(sessions, settings, self.write_gate)
 
         self.catalogue = catalogue = Catalogue(settings, backend.catalogue(paths.state_dir))
         self.policy = policy = Policy(sessions, catalogue.config)
-        self.approvals = approvals = Approvals(store, sessions, policy, tasks)
+        self.approvals = approvals = Approvals(store, sessions, policy, attention, tasks)
 
         self.command_ids = CommandIds(sessions, store.database)
         launcher = Launcher(catalogue, backend, store.database)
@@ -135,7 +137,7 @@ class Gateway:
         self.agent_checks = AgentChecks(backend, catalogue, launcher, capacity, processes, store.threads)
 
         self.reports = reports = Reports(sessions, store.subagents)
-        self.ledger = ledger = Ledger(store, sessions, reports)
+        self.ledger = ledger = Ledger(store, sessions, reports, attention)
         parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, accounts, brought)
         self.scheduler = scheduler = Scheduler(parts, settings, tasks)
         self.sending = sending = Sending(scheduler, ledger, store.runs, tasks)
@@ -144,7 +146,7 @@ class Gateway:
         guards = Guards(sessions, ledger, approvals, settings)
         self.spawning = Spawning(sessions, scheduler, sending, guards, inheritance, brought, catalogue)
         self.messaging = Messaging(scheduler, sending, guards, inheritance, brought, logins)
-        self.results = Results(ledger, scheduler)
+        self.results = Results(ledger, scheduler, attention)
 
         self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, tasks)
         self.opening = Opening(sessions, brought, supervisor, waker, options, self.endings)
@@ -168,6 +170,7 @@ class Gateway:
 
     async def start(self, handed_over: bytes | None) -> None:
         """Take up where the last daemon left off. `handed_over` is what its `hand_over` returned."""
+        self.attention.expect_clients()
         await self._succession.take_over(handed_over)
         if self.started_by_client:
             self.brought.expect_editors()

@@ -1,4 +1,4 @@
-"""The sessions that one ACP connection is attached to, and how an attachment goes live."""
+"""The sessions that one ACP connection is attached to."""
 
 from contextlib import suppress
 
@@ -49,18 +49,14 @@ class Attachments:
         return list({viewer.session: None for viewer in self._viewers.values() if viewer.attached})
 
     def attach(self, session: Session, session_id: str, position: int | None = None) -> AcpViewer:
-        """From `position`, else from now. Nothing is sent until `go_live`."""
+        """From `position`, else from now. Nothing is sent until it is started."""
         self.detach(session_id)
         head = session.feed.head
         viewer = AcpViewer(session, self._client, session_id, head if position is None else min(position, head))
         self._viewers[session_id] = viewer
         self._gateway.approvals.offer_pending(viewer)
+        self._gateway.attention.looked_at(session, self._client)
         return viewer
-
-    def go_live(self, viewer: AcpViewer) -> None:
-        viewer.start()
-        if (run := self._gateway.scheduler.active_run(viewer.session)) and run.viewer is not viewer:
-            viewer.tell("turn_running", "A turn is still running in this session.")
 
     def detach(self, session_id: str) -> None:
         if viewer := self._viewers.pop(session_id, None):
@@ -88,7 +84,7 @@ class Attachments:
         """The same as updates, with the commands: how a replay ends."""
         controls = self.controls(session) | self._gateway.options.reported(session, COMMANDS)
         current = (
-            ("available_commands_update", COMMANDS, controls.get(COMMANDS)),
+            ("available_commands_update", COMMANDS, controls.get(COMMANDS) or []),
             ("current_mode_update", "currentModeId", dig(controls, MODES, "currentModeId")),
             ("config_option_update", CONFIG, controls.get(CONFIG)),
         )

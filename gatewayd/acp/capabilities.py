@@ -1,9 +1,11 @@
 """What gatewayd tells a client that it can do, and what each client may be sent. Pure."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gatewayd import __version__
 from gatewayd.access.withheld import with_working_extensions, without_meta
+from gatewayd.acp.commands import with_follow
 from gatewayd.client.options import LOGIN_MARKER
 from gatewayd.codec import encode
 from gatewayd.control.transcript.entries import GATED_KINDS, OWN_KINDS, kinds_of
@@ -11,7 +13,8 @@ from gatewayd.heads import parse
 from gatewayd.shapes import Json, dig, objects
 from gatewayd.store.batch import Batch
 
-_FILTERED_KINDS = frozenset({*OWN_KINDS, *GATED_KINDS, "config_option_update"})
+_REWRITTEN = frozenset({"config_option_update", "available_commands_update"})
+_DEPEND_ON_THE_CLIENT = frozenset({*OWN_KINDS, *GATED_KINDS, *_REWRITTEN})
 
 # No `close`: Zed sends it whenever a thread's view goes away, and ACP says that it cancels the turn.
 _PROVIDED: Json = {"list": {}, "resume": {}, "delete": {}, "title": {}}
@@ -65,22 +68,29 @@ def with_supported_options(holder: Any, capabilities: Json | None) -> Any:
     return {**holder, "configOptions": supported}
 
 
-def may_differ_by_client(batch: Batch) -> bool:
-    return batch.mixed and (batch.kinds is None or not batch.kinds.isdisjoint(_FILTERED_KINDS))
+def for_client(batch: Batch, capabilities: Json | None) -> list[bytes]:
+    if not batch.mixed or (batch.kinds is not None and _DEPEND_ON_THE_CLIENT.isdisjoint(batch.kinds)):
+        return batch.entries
+    return supported_entries(batch.entries, capabilities, kinds=batch.kinds)
 
 
 def supported_entries(
-    entries: list[bytes], capabilities: Json | None, without: frozenset[str] = frozenset()
+    entries: list[bytes],
+    capabilities: Json | None,
+    without: frozenset[str] = frozenset(),
+    kinds: Sequence[str] | None = None,
 ) -> list[bytes]:
     hidden = {*OWN_KINDS, *without, *(kind for kind, path in GATED_KINDS.items() if dig(capabilities, *path) is None)}
     return [
-        _with_supported_options(entry, capabilities) if kind == "config_option_update" else entry
-        for entry, kind in zip(entries, kinds_of(entries), strict=True)
+        _rewritten(entry, kind, capabilities) if kind in _REWRITTEN else entry
+        for entry, kind in zip(entries, kinds or kinds_of(entries), strict=True)
         if kind not in hidden
     ]
 
 
-def _with_supported_options(entry: bytes, capabilities: Json | None) -> bytes:
+def _rewritten(entry: bytes, kind: str, capabilities: Json | None) -> bytes:
+    if kind == "available_commands_update":
+        return with_follow(entry)
     update = parse(entry)
     filtered = with_supported_options(update, capabilities)
     return entry if filtered is update else encode(filtered)

@@ -8,6 +8,7 @@ import structlog
 from gatewayd.acp import params as acp
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.capabilities import initialize_result, with_supported_options
+from gatewayd.acp.following import what_goes_on
 from gatewayd.acp.keys import resolve_session_key
 from gatewayd.acp.rejoining import rejoin
 from gatewayd.acp.table import acp_method
@@ -99,6 +100,7 @@ async def _join(
 ) -> Json:
     await call.gateway.opening.join(session, setup, call.agent(None)[0], reset=reset)
     viewer = attachments.attach(session, session_id)
+    viewer.shown = 0  # its history comes after the answer
     try:
         await call.gateway.opening.give_id(session, session_id)
     except BaseException:
@@ -106,8 +108,8 @@ async def _join(
         raise
 
     async def history_then_live() -> None:
-        await viewer.replay(attachments.control_entries(session))
-        attachments.go_live(viewer)
+        await viewer.replay(attachments.control_entries(session), what_goes_on(call.gateway, viewer))
+        viewer.start()
 
     call.request.after_response = lambda: viewer.run(history_then_live())
     return attachments.controls(session)
@@ -117,7 +119,7 @@ async def _join(
 async def load(attachments: Attachments, call: Call, params: acp.OpenSession) -> Json:
     viewer = await _reopen(attachments, call, params, None)
     try:
-        await viewer.replay(attachments.control_entries(viewer.session))
+        await viewer.replay(attachments.control_entries(viewer.session), what_goes_on(call.gateway, viewer))
     except BaseException:
         viewer.detach()
         raise
@@ -131,6 +133,9 @@ async def resume(attachments: Attachments, call: Call, params: acp.OpenSession) 
     viewer.send([])  # its position, which a bridge must have by the time that it has the answer
     if meta.after_seq is not None:  # a bridge that lost its link: the editor knows what is going on
         _take_up(attachments, call, viewer, meta.own_prompts or {})
+        viewer.shown = viewer.shown if meta.shown_seq is None else min(meta.shown_seq, viewer.shown)
+    else:
+        call.request.after_response = lambda: viewer.start_with(what_goes_on(call.gateway, viewer))
     return attachments.controls(viewer.session)
 
 
@@ -158,7 +163,7 @@ async def _reopen(attachments: Attachments, call: Call, params: acp.OpenSession,
     call.gateway.opening.reopen(session, setup)
     attachments.open_params[params.session_id] = setup.for_agent
     viewer = attachments.attach(session, params.session_id, position)
-    call.request.after_response = lambda: attachments.go_live(viewer)
+    call.request.after_response = viewer.start
     return viewer
 
 

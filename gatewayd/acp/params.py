@@ -20,6 +20,7 @@ class GatewayMeta(Model, kw_only=True):
     reset_session: bool | None = None
     requester_session_key: str | None = None
     after_seq: Annotated[int, Meta(ge=0)] | None = None
+    shown_seq: Annotated[int, Meta(ge=0)] | None = None  # where its last load or prompt ended
     own_prompts: dict[IdempotencyKey, bool] | None = None  # for each: whether the editor gets its answer
 
     @property

@@ -6,6 +6,8 @@ from typing import Any
 from gatewayd.acp import params as acp
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.capabilities import with_supported_options
+from gatewayd.acp.commands import is_follow
+from gatewayd.acp.following import follow
 from gatewayd.acp.rejoining import rejoin
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
@@ -42,23 +44,34 @@ async def prompt(attachments: Attachments, call: Call, params: acp.KeyedPrompt) 
     viewer = _attached(attachments, call, params.session_id, meta.after_seq if meta else None)
     run = _sent_before(call, viewer, meta) if meta else None
     displaced = run.viewer if run and run.viewer is not viewer else None
-    if run:
+    follows, is_repeat = is_follow(params.prompt), meta is not None and meta.after_seq is not None
+    if run and not (follows and displaced and displaced.open_prompts):
         rejoin(attachments, call, viewer, run, hears_answer=True)
-    else:
+    elif not follows:
         run = _submit(attachments, call, viewer, meta)
     viewer.open_prompts += 1
     try:
-        await run.ended.wait()
+        if follows and run is None:
+            key = meta.idempotency_key if meta else None
+            run = await follow(attachments, call, viewer, key, is_repeat=is_repeat)
+        elif run and run.record.state == "queued" and not is_repeat:
+            call.gateway.approvals.offer_pending(viewer)  # or it would hang behind what it has dropped
+        if run:
+            await run.ended.wait()
     except asyncio.CancelledError:
         # Leaving is not cancelling: Zed withdraws every request of a thread that it drops.
-        if run.viewer is viewer:
+        if run and run.viewer is viewer:
             run.viewer = None
             if displaced and displaced.open_prompts:  # this was the first copy, which a dying link delivered late
                 run.origin, run.viewer = displaced.client, displaced
         raise
     finally:
         viewer.open_prompts -= 1
-    await (attachments.viewer(params.session_id) or viewer).caught_up()
+    viewer = attachments.viewer(params.session_id) or viewer
+    await viewer.caught_up()
+    viewer.shown = viewer.position
+    if run is None:
+        return {"stopReason": "cancelled" if viewer.is_told_to_stop else "end_turn"}
     if run.record.stop_reason is None and run.error:
         raise run.error
     return {**run.response, "stopReason": run.record.stop_reason}
@@ -105,6 +118,8 @@ def cancel(attachments: Attachments, call: Call, params: acp.Cancel) -> None:
     """With a key it has come late, and must not reach a turn that has begun since."""
     call.check_may_stop(session := attachments.session(call, params.session_id))
     if params.meta is None or params.meta.idempotency_key is None:
+        if viewer := attachments.viewer(params.session_id):
+            viewer.is_told_to_stop = True
         call.gateway.scheduler.cancel_for(session, call.client)
     elif run := call.gateway.sending.earlier_run(session, params.meta.idempotency_key):
         call.gateway.scheduler.cancel(run)

@@ -15,32 +15,32 @@ _NOT_HISTORY = CONTROL_KINDS | {"notice"}
 
 
 async def history(
-    feed: Feed, through: int, capabilities: Json | None, limit: int = MAX_MESSAGES
+    feed: Feed, after: int, through: int, capabilities: Json | None, limit: int = MAX_MESSAGES
 ) -> AsyncIterator[list[bytes]]:
-    """The newest `limit` messages up to entry `through`."""
-    to_skip = await _excess(feed, through, capabilities, limit)
+    """The newest `limit` messages in that range of entries."""
+    to_skip = await _excess(feed, after, through, capabilities, limit)
     if to_skip:
         text = f"The oldest {to_skip:,} messages are not shown here; `gatewayd sessions history` has them all."
         yield notice_entries("history_cut", text)
-    for messages, _ in _pieces(feed, through, capabilities):
+    for messages, _ in _pieces(feed, after, through, capabilities):
         yield messages[to_skip:]
         to_skip = max(0, to_skip - len(messages))
         await asyncio.sleep(0)
 
 
-async def _excess(feed: Feed, through: int, capabilities: Json | None, limit: int) -> int:
+async def _excess(feed: Feed, after: int, through: int, capabilities: Json | None, limit: int) -> int:
     """Only joining tells how many messages there are, so count until even the worst case would fit."""
-    count, unread, pieces = 0, through, _pieces(feed, through, capabilities)
+    count, unread, pieces = 0, through - after, _pieces(feed, after, through, capabilities)
     while count + unread > limit and (piece := next(pieces, None)):
         count, unread = count + len(piece[0]), piece[1]
         await asyncio.sleep(0)
     return max(0, count - limit)
 
 
-def _pieces(feed: Feed, through: int, capabilities: Json | None) -> Iterator[tuple[list[bytes], int]]:
+def _pieces(feed: Feed, after: int, through: int, capabilities: Json | None) -> Iterator[tuple[list[bytes], int]]:
     """Messages, and how many entries have yet to be given."""
     held: list[bytes] = []  # the last message, which the next piece may continue
-    for batches in feed.journal.forward(feed.row_id, 0, through):
+    for batches in feed.journal.forward(feed.row_id, after, through):
         entries = held
         for batch in batches:
             entries += supported_entries(batch.entries, capabilities, _NOT_HISTORY) if batch.mixed else batch.entries

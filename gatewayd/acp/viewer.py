@@ -5,7 +5,7 @@ from typing import Any
 
 from gatewayd.access.client import Client
 from gatewayd.access.withheld import shows_terminals
-from gatewayd.acp.capabilities import may_differ_by_client, supported_entries
+from gatewayd.acp.capabilities import for_client, supported_entries
 from gatewayd.acp.replay import history
 from gatewayd.acp.terminals import TerminalsAsText
 from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
@@ -27,7 +27,9 @@ class AcpViewer(Viewer):
     def __init__(self, session: Session, client: Client, session_id: str, position: int) -> None:
         super().__init__(session, client, position)
         self.session_id = session_id
-        self._replaying = False
+        self.shown = position  # it is sure to have shown this much: many editors drop what comes outside their prompts
+        self.is_told_to_stop = False  # since its last `/follow` began
+        self._replaying_from: int | None = None
         self._terminals: TerminalsAsText | None = None
         self._prefix = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":%b,"update":' % encode(
             session_id
@@ -37,23 +39,29 @@ class AcpViewer(Viewer):
     def answers_requests(self) -> bool:
         return self.client.role == "operator"
 
+    def can_answer(self, method: str, params: Json) -> bool:
+        return self.client.accepts(method, params)
+
     def render(self, batch: Batch) -> list[bytes]:
         if batch.role == "end":
             return []
-        entries = (
-            supported_entries(batch.entries, self.client.capabilities) if may_differ_by_client(batch) else batch.entries
-        )
+        entries = for_client(batch, self.client.capabilities)
         return self._wrapped(self._without_terminals(entries) if self.session.record.has_terminals else entries)
 
     def send(self, messages: list[bytes]) -> None:
         if self.client.wants_positions:
-            seq = 0 if self._replaying else self.position  # a replay that is cut short is sent again, with no hole
+            # A replay that is cut short is sent again, with no hole.
+            seq = self.position if self._replaying_from is None else self._replaying_from
             messages.append(notification(POSITION, {"sessionId": self.session_id, "seq": seq}))
         super().send(messages)
 
     def start(self) -> None:
         super().start()
         self.send([])
+
+    def start_with(self, notices: list[bytes]) -> None:
+        self.send(self._wrapped(notices))
+        self.start()
 
     def relay(self, method: str, params: Any) -> None:
         # These are not journalled, so a client that is far behind misses some rather than growing our memory.
@@ -82,24 +90,34 @@ class AcpViewer(Viewer):
         await self.caught_up()
         self.client.peer.notify(ALL_OFFERED, {"sessionId": self.session_id})
 
-    async def replay(self, closing_entries: list[bytes]) -> None:
+    async def replay(self, controls: list[bytes], notices: list[bytes], after: int = 0) -> None:
         """Send the history up to this viewer's position. Call it before `start`."""
-        self._replaying = True
-        async for entries in history(self.feed, self.position, self.client.capabilities):
+        self._replaying_from = after
+        async for entries in history(self.feed, after, self.position, self.client.capabilities):
             await self._channel.drained()
             if not self.attached:
                 return
             self.send(self._wrapped(self._without_terminals(entries)))
-        self._replaying = False
-        self.send(self._wrapped(supported_entries(closing_entries, self.client.capabilities)))
+        self._replaying_from = None
+        self.send(self._wrapped(notices + supported_entries(controls, self.client.capabilities)))
+
+    async def send_again_what_it_may_have_dropped(self, controls: list[bytes]) -> None:
+        await self.caught_up()
+        if self.shown < self.position:
+            self.started, self._terminals = False, None
+            try:
+                await self.replay(controls, [], self.shown)
+            finally:
+                self._replaying_from = None
+                self.start()
 
     def tell(self, reason: str, text: str) -> None:
-        """Something that only this client needs to know, and only now."""
+        self.in_order(lambda: self.send(self._wrapped([self.notice(reason, text)])))
+
+    def notice(self, reason: str, text: str) -> bytes:
         if dig(self.client.capabilities, "session", "notices") is None:
-            [entry] = notice_entries(reason, text)
-        else:
-            entry = update_entry("notice", severity="info", title=text, _meta={"gatewayd": {"notice": reason}})
-        self.in_order(lambda: self.send(self._wrapped([entry])))
+            return notice_entries(reason, text)[0]
+        return update_entry("notice", severity="info", title=text, _meta={"gatewayd": {"notice": reason}})
 
     def _without_terminals(self, entries: list[bytes]) -> list[bytes]:
         if shows_terminals(self.client.capabilities):

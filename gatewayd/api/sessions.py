@@ -28,6 +28,7 @@ class CreateParams(Params, kw_only=True):
     runtime_options: RuntimeOptions | None = None
     permissions: Permissions | None = None
     resume_session_id: Text | None = None
+    questions: Annotated[bool, Meta(description="Tell its agent that it may ask questions, which then wait.")] = False
     idempotency_key: IdempotencyKey | None = None
 
 
@@ -52,6 +53,7 @@ async def create(call: Call, params: CreateParams) -> Row:
         mode=params.mode,
         runtime_options=params.runtime_options,
         permissions=params.permissions,
+        asks_questions=params.questions,
     )
     return call.gateway.overview.row(session.record)
 
@@ -141,7 +143,9 @@ class MessagePage(Model, omit_defaults=True):
 @method("sessions.get", changes=False, for_agents=True)
 async def get(call: Call, params: GetParams) -> MessagePage:
     """The newest whole messages, oldest first. `nextCursor` leads to older ones."""
-    feed = call.session(params.key).feed
+    feed = (session := call.session(params.key)).feed
+    if call.requester is None:
+        call.gateway.attention.looked_at(session, call.client)
     head = feed.head
     place = Place(*(min(seq, head) for seq in (cursor_numbers(params.cursor) if params.cursor else (head, head))))
     page = await read_page(feed, place, params.limit)

@@ -11,6 +11,7 @@ from gatewayd.codec import Model, encode
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.errors import InvalidParams
 from gatewayd.names import clean_key
+from gatewayd.shapes import Json
 from gatewayd.store.batch import Batch
 from gatewayd.tasks import Tasks
 
@@ -22,11 +23,15 @@ def _spelt_as_called(call: Call, name: str) -> str:
 
 
 class _Updates(Viewer):
-    def __init__(self, call: Call, session: Session, after_seq: int) -> None:
+    def __init__(self, call: Call, session: Session, after_seq: int, *, answers: bool) -> None:
         super().__init__(session, call.client, after_seq)
+        self._answers = answers and call.client.role == "operator"
         name, key = encode(_spelt_as_called(call, "sessions.update")), encode(session.key).replace(b"%", b"%%")
         # Our members go last, so that none of the agent's can stand in for them.
         self._template = b'{"jsonrpc":"2.0","method":%b,"params":{"update":%%b,"key":%b,"seq":%%d' % (name, key)
+
+    def can_answer(self, method: str, params: Json) -> bool:
+        return self._answers
 
     def render(self, batch: Batch) -> list[bytes]:
         template = self._template + b',"source":"%b"}}' % batch.role.encode()
@@ -94,6 +99,7 @@ class SubscribeParams(UnsubscribeParams, kw_only=True):
     after_seq: (
         Annotated[int, Meta(ge=0, description="Start after this entry; 0 for all. Default: from now.")] | None
     ) = None
+    answers: Annotated[bool, Meta(description="A person is here who can answer its questions.")] = False
 
 
 class Subscribed(Model, omit_defaults=True):
@@ -112,7 +118,8 @@ async def subscribe(call: Call, params: SubscribeParams) -> Subscribed:
     if params.after_seq is not None and params.after_seq > head:
         raise InvalidParams("invalid_seq", f"`afterSeq` is past the end of this session, which is at {head}.")
     _end(call, session.key)
-    viewer = _Updates(call, session, head if params.after_seq is None else params.after_seq)
+    viewer = _Updates(call, session, head if params.after_seq is None else params.after_seq, answers=params.answers)
+    call.gateway.attention.looked_at(session, call.client)
     call.client.subscriptions[session.key] = viewer.detach
     call.request.after_response = viewer.start
     return Subscribed(head)

@@ -156,7 +156,9 @@ class Conversation(Exchange):
         if response_id is None and not self.is_up:  # the connection itself was refused
             self.refusal = RemoteError(response.get("error"))
             return b""
-        if (request := self._requests.open.pop(response_id, None)) and "result" in response:
+        if request := self._requests.open.pop(response_id, None):
+            self._standing.answered(request.method, request.session_id)
+        if request and "result" in response:
             self._note_subscribed_updates()  # they belong to the subscription that this may replace
             self._standing.succeeded(request.method, request.spelling, request.params, response["result"])
         return data

@@ -15,6 +15,7 @@ class Standing:
     def __init__(self, hello: "Json") -> None:
         self.sessions: dict[str, Json] = {}  # sessionId -> the params that opened it
         self.positions: dict[str, int] = {}
+        self._shown: dict[str, int] = {}  # the position at each session's last load or prompt, for `/follow`
         self._hello = {**hello, "positions": True, "account": []}
         self._initialize: Json | None = None
         self._subscriptions: dict[str, Json] = {}  # key, or "" -> the request that would renew it
@@ -25,6 +26,7 @@ class Standing:
             lines.append(line(id=f"{OWN_ID}initialize", method="initialize", params=self._initialize))
         for session_id, params in self.sessions.items():
             meta = {"afterSeq": self.positions.get(session_id, 0), "ownPrompts": own_prompts(session_id)}
+            meta["shownSeq"] = self._shown.get(session_id, 0)
             resume = with_meta({**params, "sessionId": session_id}, meta)
             lines.append(line(id=RESUME + session_id, method="session/resume", params=resume))
         lines += [line(id=SUBSCRIBE + key, **request) for key, request in self._subscriptions.items()]
@@ -49,6 +51,10 @@ class Standing:
             self._subscriptions[key] = {"method": spelling, "params": params}
             if method == "sessions.unsubscribe":
                 del self._subscriptions[key]
+
+    def answered(self, method: str, session_id: str) -> None:
+        if method in ("session/load", "session/resume", "session/prompt") and session_id in self.positions:
+            self._shown[session_id] = self.positions[session_id]
 
     def refused(self, own_id: str) -> None:
         if own_id.startswith(RESUME):

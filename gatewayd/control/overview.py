@@ -48,6 +48,8 @@ class Row(Model, kw_only=True):
     mode: SessionMode
     state: SessionState
     activity: Activity
+    unread: bool  # its last turn ended with nobody looking
+    silent_ms: int | None  # since the running turn's last update
     identity: Identity
     runtime_options: RuntimeOptions
     permissions: Permissions | None
@@ -77,7 +79,6 @@ class Status(Row, kw_only=True):
     choices: list[Choice]
     usage: Json | None
     pending_approvals: int
-    silent_ms: int | None  # since the running turn's last update
     last_seq: int
 
 
@@ -98,7 +99,7 @@ class Overview:
         return Row(
             key=owner.session_key,
             session_id=record.session_id,
-            name=_name(record),
+            name=record.name,
             label=record.label,
             title=record.title,
             cwd=record.cwd,
@@ -107,6 +108,8 @@ class Overview:
             mode=meta.mode,
             state="running" if active else meta.state,
             activity=self._activity(record, session),
+            unread=record.unread,
+            silent_ms=_silent_ms(session) if session and active else None,
             identity=meta.identity,
             runtime_options=meta.runtime_options,
             permissions=record.permissions,
@@ -134,9 +137,6 @@ class Overview:
             choices=self.options.choices(session),
             usage=self.options.reported(session, USAGE).get(USAGE),
             pending_approvals=len(self.approvals.waiting_in(session)),
-            silent_ms=max(0, now_ms() - max(session.feed.last_entry_at, session.record.acp.last_activity_at))
-            if session.active
-            else None,
             last_seq=session.feed.head,
         )
 
@@ -190,9 +190,8 @@ class Overview:
         return "idle" if agent else "asleep"
 
 
-def _name(record: SessionRecord) -> str:
-    is_generated = record.key in (f"acp:{record.session_id}", f"subagent:{record.session_id}")
-    return record.label or (record.title if is_generated else None) or record.key
+def _silent_ms(session: Session) -> int:
+    return max(0, now_ms() - max(session.feed.last_entry_at, session.record.acp.last_activity_at))
 
 
 def _queued(run: RunRecord) -> QueuedRun:

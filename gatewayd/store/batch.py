@@ -1,6 +1,6 @@
 """Entries that follow each other in a journal. store/journal.py describes their format."""
 
-from collections.abc import Set
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 Role = Literal["agent", "user", "system", "end"]
@@ -12,7 +12,7 @@ class Batch(NamedTuple):
     mixed: bool  # holds kinds of update that are state, or that not every client may be sent
     at: int
     entries: list[bytes]
-    kinds: Set[str] | None = None  # all that it may hold, while they are still known from reading it
+    kinds: Sequence[str] | None = None  # of each entry, while they are still known from reading it
 
     @property
     def first_seq(self) -> int:
@@ -23,4 +23,4 @@ class Batch(NamedTuple):
         if after < first and through >= self.last_seq:
             return self
         entries = self.entries[max(0, after + 1 - first) : max(0, through + 1 - first)]
-        return self._replace(last_seq=min(through, self.last_seq), entries=entries)
+        return self._replace(last_seq=min(through, self.last_seq), entries=entries, kinds=None)

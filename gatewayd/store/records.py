@@ -95,6 +95,8 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     account_settings: tuple[str, ...] = ()  # see `Login`
     context_from: int | None = None  # the seq at which the conversation that the agent should know begins
     needs_recap: bool = False  # the agent lost that conversation
+    unread: bool = False  # its last turn ended with nobody looking
+    asks_questions: bool = False  # its agent may, even when no editor has said that it can show them
     failures_in_a_row: int = 0
     follows: str | None = None  # the ancestor that last gave it work, until a person prompts it or sets its options
     # For each ancestor that is another agent: its modes when it was last allowed to give this session work.
@@ -104,6 +106,12 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     @property
     def key(self) -> str:
         return self.owner.session_key
+
+    @property
+    def name(self) -> str:
+        """What clients call it."""
+        is_generated = self.key in (f"acp:{self.session_id}", f"subagent:{self.session_id}")
+        return self.label or (self.title if is_generated else None) or self.key
 
 
 class RunRecord(Model, kw_only=True, omit_defaults=True):
@@ -161,6 +169,7 @@ class RequestRecord(Model, kw_only=True, omit_defaults=True):
     params: Any = None  # as much of them as it takes to answer it after a restart
     approval_id: str | None = None  # once the journal has the question
     asked_at: int = 0
+    is_notified: bool = False
     answer: Json | None = None  # once the journal has that
 
 

@@ -62,7 +62,7 @@ class Inbound(RuntimeEvents):
             if not kinds.isdisjoint(TOOL_KINDS):
                 session.loose_ends.note(heads)
                 self._note_timers(entries, heads)
-            self._append(entries, kinds)
+            self._append(entries, [head.kind for head in heads])
         except sqlite3.Error as error:
             agent.runtime.abandon(explain(error))  # it must not work on where nobody can see
 
@@ -88,14 +88,14 @@ class Inbound(RuntimeEvents):
             return False
         return kind not in OWN_KINDS
 
-    def _append(self, entries: list[bytes], kinds: set[str]) -> None:
+    def _append(self, entries: list[bytes], kinds: list[str]) -> None:
         """A replay of the spool keeps everything, so where some is left out the commit cannot wait."""
         agent, feed = self.agent, self.agent.session.feed
         if agent.phase not in ("restoring", "configuring", "closing"):
             if entries:
                 feed.append_spooled("agent", entries, kinds)
         elif entries:
-            feed.append("agent", entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
+            feed.append("agent", entries, mixed=not MIXED_KINDS.isdisjoint(kinds))
         else:
             feed.store_tail()
 

@@ -14,16 +14,18 @@ from gatewayd.access.client import ELICIT, FILE_CAPABILITIES, READ_FILE, WRITE_F
 from gatewayd.control.agents.files import serve_from_disk
 from gatewayd.control.agents.keeping import Keeper
 from gatewayd.control.agents.live_agent import LiveAgent
-from gatewayd.control.approvals.pending import REQUEST_PERMISSION, Approvals
+from gatewayd.control.approvals.approval import REQUEST_PERMISSION, Approval, Permission, Question
+from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.sessions.brought import RECONNECT_SECONDS
 from gatewayd.control.sessions.session import Viewer
 from gatewayd.errors import Disconnected, GatewayError, InvalidParams, RemoteError, RequestCancelled
-from gatewayd.shapes import Json, RequestId, dig, objects
+from gatewayd.shapes import Json, RequestId, dig
 from gatewayd.store.records import RequestRecord
 
 ELICITATION_COMPLETE = "elicitation/complete"
 REPEATABLE = (REQUEST_PERMISSION, READ_FILE, ELICIT)  # anything else may have changed something
 
+_RECONNECT_POLL_SECONDS = 0.02
 _ZED_DROPPED_THE_THREAD = "entity released"
 
 
@@ -33,13 +35,14 @@ class AgentRequests:
     keeper: Keeper
     approvals: Approvals
     _left_open: dict[RequestId, RequestRecord] = field(default_factory=dict)  # by the last daemon
-    _editors_due: float = 0
+    _clients_due: float = 0
+    _had_an_editor: bool = False
     _asked_to_open: WeakValueDictionary[str, Client] = field(default_factory=WeakValueDictionary)  # by elicitationId
 
     def take_over(self, left_open: list[RequestRecord], *, had_an_editor: bool) -> None:
         """Each of them is about to be asked again."""
         self._left_open = {request.id: request for request in left_open}
-        self._editors_due = time.monotonic() + RECONNECT_SECONDS * had_an_editor
+        self._clients_due, self._had_an_editor = time.monotonic() + RECONNECT_SECONDS, had_an_editor
 
     def notification(self, method: str, params: Any) -> None:
         audience = self._audience(method, params)
@@ -56,10 +59,12 @@ class AgentRequests:
         )
         if method == REQUEST_PERMISSION:
             return await self._permission(params, stored)
+        if method == ELICIT and dig(params, "sessionId") is not None:  # else it is part of one client's request
+            return await self._question(params, stored)
         if self.agent.phase == "stuck":
             raise RequestCancelled
-        while time.monotonic() < self._editors_due and not self._has_an_editor():
-            await asyncio.sleep(0.02)
+        while self._had_an_editor and time.monotonic() < self._clients_due and not self._has_an_editor():
+            await asyncio.sleep(_RECONNECT_POLL_SECONDS)
         if earlier and method not in REPEATABLE:
             return await self._without_repeating(earlier)
         if method in FILE_CAPABILITIES:
@@ -73,17 +78,30 @@ class AgentRequests:
         self.keeper.close_request(self.agent, request_id)
 
     async def _permission(self, params: Any, stored: RequestRecord | None) -> Json:
-        agent = self.agent
         if not isinstance(dig(params, "options"), list) or not isinstance(dig(params, "toolCall"), dict):
             raise InvalidParams("invalid_params", "A permission request needs a `toolCall` and `options`.")
-        if agent.phase in ("cancelling", "stuck", "closing") and not (stored and stored.answer):
-            return self.approvals.refuse(agent.session, params, stored)
-        answer = await self.approvals.ask(agent.session, params, stored)
-        chosen = (
-            each for each in objects(params["options"]) if each.get("optionId") == dig(answer, "outcome", "optionId")
-        )
-        agent.remembers_something |= any(str(option.get("kind")).endswith("_always") for option in chosen)
+        permission = Permission(self.agent.session, params, stored)
+        answer = await self._ask(permission)
+        self.agent.remembers_something |= str(dig(permission.option(answer), "kind")).endswith("_always")
         return answer
+
+    async def _question(self, params: Json, stored: RequestRecord | None) -> Json:
+        if not isinstance(params.get("message"), str):
+            raise InvalidParams("invalid_params", "A question needs a `message`.")
+        question = Question(self.agent.session, params, stored)
+        if not (stored and stored.approval_id) and self.approvals.is_declined_unless_attended(question.session):
+            while time.monotonic() < self._clients_due and not self.approvals.is_attended(question):
+                await asyncio.sleep(_RECONNECT_POLL_SECONDS)
+        answer = await self._ask(question)
+        if question.answered_by and (elicitation_id := params.get("elicitationId")):
+            self._asked_to_open[str(elicitation_id)] = question.answered_by
+        return answer
+
+    async def _ask(self, approval: Approval) -> Json:
+        is_stopping = self.agent.phase in ("cancelling", "stuck", "closing")
+        if is_stopping and not (approval.stored and approval.stored.answer):
+            return self.approvals.refuse(approval)
+        return await self.approvals.ask(approval)
 
     async def _without_repeating(self, request: RequestRecord) -> Json:
         """A write has been made if the file now holds what was to be written."""

@@ -26,7 +26,10 @@ from gatewayd.control.sessions.brought import Brought, BroughtBySession
 from gatewayd.control.sessions.session import Session
 from gatewayd.environment import Environment
 from gatewayd.errors import GatewayError
+from gatewayd.shapes import Json
 from gatewayd.tasks import outcome_of
+
+_TAKES_QUESTIONS: Json = {"clientCapabilities": {"elicitation": {"form": {}, "url": {}}}}
 
 log = structlog.get_logger()
 
@@ -113,7 +116,8 @@ class Waker:
 
     def _launch(self, session: Session, brought: Brought, env: Environment | None) -> Launch:
         record = session.record
-        return self.launcher.launch(record.owner.agent_id, record.command, record.cwd, env, brought.introduction)
+        introduction = brought.introduction or (_TAKES_QUESTIONS if record.asks_questions else {})
+        return self.launcher.launch(record.owner.agent_id, record.command, record.cwd, env, introduction)
 
     async def _should_be_replaced(self, agent: LiveAgent, for_editor: bool) -> bool:
         if agent.phase == "stuck" or self.accounts.must_be_replaced(agent):

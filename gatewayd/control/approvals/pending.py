@@ -1,162 +1,197 @@
-"""Permission requests. Each waits, however long, for the first valid answer from anyone who may give one.
+"""Permissions and questions. Each waits, however long, for the first valid answer from anyone who may give one.
 
 The journal has what was asked, and then the answer, who gave it and when.
 """
 
 import asyncio
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gatewayd.access.client import Client
-from gatewayd.control.approvals.policy import CANCELLED, Policy, automatic_answer, selected
+from gatewayd.control.approvals.approval import Approval, Question
+from gatewayd.control.approvals.policy import Policy, automatic_answer
+from gatewayd.control.sessions.attention import Attention
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session, Viewer
-from gatewayd.control.transcript.entries import answer_entry, approval_entry
 from gatewayd.errors import InvalidParams, NotFound
-from gatewayd.shapes import Json, dig, objects
-from gatewayd.store.records import RequestRecord
+from gatewayd.shapes import Json, dig
 from gatewayd.store.store import Store
-from gatewayd.tasks import Tasks, now_ms, unless_store_fails
+from gatewayd.tasks import Tasks, unless_store_fails
 
-REQUEST_PERMISSION = "session/request_permission"
 _STORE_RETRY_SECONDS = 1
 _LEAVING_SECONDS = 0.5  # in which a client that is leaving also withdraws its prompt, or hangs up
+_TRIES_AT_A_FORM = 3  # or a program that always gives the same answer would be asked for ever
 
 
-@dataclass(eq=False)
-class Approval:
-    session: Session
-    request: Json
-    stored: RequestRecord | None
-    id: str = field(default_factory=lambda: f"approval-{os.urandom(6).hex()}")
-    created_at: int = field(default_factory=now_ms)
-    answer: asyncio.Future[Json] = field(default_factory=asyncio.Future)
-    offers: set[asyncio.Task[None]] = field(default_factory=set)
-
-    def option(self, option_id: object) -> Json | None:
-        return next((each for each in objects(self.request["options"]) if each.get("optionId") == option_id), None)
+class _Offer(NamedTuple):
+    task: asyncio.Task[None]
+    was_in_a_prompt: bool
 
 
 class Approvals:
-    def __init__(self, store: Store, sessions: Sessions, policy: Policy, tasks: Tasks) -> None:
+    def __init__(self, store: Store, sessions: Sessions, policy: Policy, attention: Attention, tasks: Tasks) -> None:
         self.watchers: set[Callable[[], None]] = set()
         self._store = store
         self._sessions = sessions
         self._policy = policy
+        self._attention = attention
         self._tasks = tasks
-        self._open: dict[str, Approval] = {}
+        self._open: dict[Approval, dict[Viewer, _Offer]] = {}
 
     def pending(self) -> list[Approval]:
-        return [approval for approval in self._open.values() if not approval.answer.done()]
+        return [approval for approval in self._open if not approval.answer.done()]
 
     def waiting_in(self, session: Session) -> list[Approval]:
         return [approval for approval in self.pending() if approval.session is session]
 
-    async def ask(self, session: Session, request: Json, stored: RequestRecord | None = None) -> Json:
-        """`stored` is the agent's request, which the last daemon may already have put to people, or answered."""
+    def waiting_under(self, session: Session) -> list[Approval]:
+        """Its own, and its descendants'."""
+        return [each for each in self.pending() if session.key in each.session.record.owner.tree_roots]
+
+    def is_declined_unless_attended(self, session: Session) -> bool:
+        """Of a question. These policies are for work that nobody is there for."""
+        return self._policy.permissions(session) in ("approve-all", "deny-all")
+
+    async def ask(self, approval: Approval) -> Json:
+        """The last daemon may already have put it to people, or answered it."""
+        session, stored = approval.session, approval.stored
         if stored and stored.answer:
             return stored.answer
-        approval, permissions = Approval(session, request, stored), self._policy.permissions(session)
-        if stored and stored.approval_id:
-            approval.id, approval.created_at = stored.approval_id, stored.asked_at
-        elif answer := automatic_answer(permissions, request):
-            return self._answered_at_once(approval, answer, f"policy:{permissions}")
-        else:
+        if not (stored and stored.approval_id):
+            if answer := self._automatic_answer(approval):
+                return self._answered_at_once(approval, answer, f"policy:{self._policy.permissions(session)}")
             session.loose_ends.mark()
-            self._journal(approval, [approval_entry(approval.id, request)], None)
-        self._open[approval.id] = approval
+            self._journal(approval, [approval.asked_entry()], None)
+        offers = self._open[approval] = {}
+        telling = self._attention.when_it_has_waited(approval.created_at, lambda: self._tell_of(approval))
         try:
-            for audience in (session, *self._sessions.ancestors(session)):
-                for viewer in audience.viewers:
-                    self._offer(approval, viewer)
+            for viewer in self._audience(session):
+                self._offer(approval, viewer)
             self._announce(session)
             return await approval.answer
         finally:
-            del self._open[approval.id]
-            for offer in approval.offers:
-                offer.cancel()  # which withdraws the request from that client
+            del self._open[approval]
+            telling.cancel()
+            for offer in offers.values():
+                offer.task.cancel()  # which withdraws the request from that client
             if approval.answer.cancelled():
                 self._note_cancelled(approval, "agent")
             self._announce(session)
 
-    def refuse(self, session: Session, request: Json, stored: RequestRecord | None) -> Json:
+    def refuse(self, approval: Approval) -> Json:
         """For an agent that has been told to stop."""
-        return self._answered_at_once(Approval(session, request, stored), CANCELLED, "gatewayd")
+        return self._answered_at_once(approval, approval.cancelled, "gatewayd")
 
     def offer_pending(self, viewer: Viewer) -> None:
-        """To a client that has just attached."""
-        for approval in self.pending():
-            if viewer.session.key in (approval.session.key, *approval.session.record.owner.lineage):
+        """To a client that has just attached, or opened a prompt: many drop what arrives outside one."""
+        for approval in self.waiting_under(viewer.session):
+            earlier = self._open[approval].get(viewer)
+            if earlier is None or not earlier.was_in_a_prompt:
+                if earlier:
+                    earlier.task.cancel()
                 self._offer(approval, viewer)
 
-    def resolve(self, approval_id: str, option_id: str, client: Client, visible: Callable[[Session], bool]) -> None:
-        approval = self._open.get(approval_id)
-        if approval is None or approval.answer.done() or not visible(approval.session):
+    def resolve(self, approval_id: str, answer: Json, client: Client, visible: Callable[[Session], bool]) -> None:
+        approval = next((each for each in self.pending() if each.id == approval_id and visible(each.session)), None)
+        if approval is None:
             raise NotFound("approval_not_found", f"No approval {approval_id[:200]!r} is waiting; it may be answered.")
-        if approval.option(option_id) is None:
-            choices = ", ".join(str(option.get("optionId")) for option in objects(approval.request["options"]))
-            raise InvalidParams("unknown_option", f"That approval's options are: {choices}.")
-        self._settle(approval, selected(option_id), client)
+        approval.check(answer)
+        self._settle(approval, answer, client)
 
     def cancel(self, session: Session) -> None:
         for approval in self.waiting_in(session):
             self._note_cancelled(approval, "gatewayd")
-            approval.answer.set_result(CANCELLED)
+            approval.answer.set_result(approval.cancelled)
+
+    def is_attended(self, question: Question) -> bool:
+        return any(viewer.can_answer(question.method, question.request) for viewer in self._audience(question.session))
+
+    def _audience(self, session: Session) -> list[Viewer]:
+        return [viewer for each in (session, *self._sessions.ancestors(session)) for viewer in each.viewers]
+
+    def _automatic_answer(self, approval: Approval) -> Json | None:
+        if not isinstance(approval, Question):
+            return automatic_answer(self._policy.permissions(approval.session), approval.request)
+        is_declined = self.is_declined_unless_attended(approval.session) and not self.is_attended(approval)
+        return {"action": "decline"} if is_declined else None
 
     def _offer(self, approval: Approval, viewer: Viewer) -> None:
-        if viewer.answers_requests:
-            offer = self._tasks.spawn(self._await_answer(approval, viewer))
-            approval.offers.add(offer)
-            offer.add_done_callback(approval.offers.discard)
+        if viewer.answers_requests and viewer.can_answer(approval.method, approval.request):
+            offers, task = self._open[approval], self._tasks.spawn(self._await_answer(approval, viewer))
+            offer = offers[viewer] = _Offer(task, viewer.open_prompts > 0)
+            task.add_done_callback(lambda _: offers.get(viewer) is offer and offers.pop(viewer))
 
     async def _await_answer(self, approval: Approval, viewer: Viewer) -> None:
-        request = approval.request
-        if viewer.session is not approval.session:
-            meta = dig(request, "_meta") if isinstance(dig(request, "_meta"), dict) else {}
-            request = {**request, "_meta": {**meta, "gatewayd": {"sessionKey": approval.session.key}}}
-        await viewer.caught_up()  # with the tool call that this is about
-        answer = await viewer.ask(REQUEST_PERMISSION, request, approval.id)  # an error ends this offer only
-        outcome, option_id = dig(answer, "outcome", "outcome"), dig(answer, "outcome", "optionId")
-        cancelled = outcome == "cancelled" and await _means_to_cancel(viewer, approval)
+        answer = await self._valid_answer(approval, viewer)
         await self._store.database.gate.opened()
-        while not approval.answer.done() and (cancelled or (outcome == "selected" and approval.option(option_id))):
+        while answer and not approval.answer.done():
             with unless_store_fails():
                 return self._settle(approval, answer, viewer.client)
             await asyncio.sleep(_STORE_RETRY_SECONDS)  # an editor cannot be told that its answer failed
         return None
 
+    async def _valid_answer(self, approval: Approval, viewer: Viewer) -> Json | None:
+        request = approval.request
+        if viewer.session is not approval.session:
+            meta = dig(request, "_meta") if isinstance(dig(request, "_meta"), dict) else {}
+            request = {**request, "_meta": {**meta, "gatewayd": {"sessionKey": approval.session.key}}}
+        for _ in range(_TRIES_AT_A_FORM):
+            # With the tool call that this is about. No other wait may come first: see `tell_all_offered`.
+            await viewer.caught_up()
+            answer: Json = await viewer.ask(approval.method, request, approval.id)  # an error ends this offer only
+            if approval.is_cancel(answer):
+                return answer if await _means_to_cancel(viewer, approval) else None
+            try:
+                approval.check(answer)
+            except InvalidParams as error:
+                if "field" not in error.data:
+                    return None
+                viewer.tell("invalid_answer", f"{error.message} The question is still open.")
+            else:
+                return answer
+        return None
+
     def _settle(self, approval: Approval, answer: Json, client: Client) -> None:
         """Store, then send: if the store fails, the request goes on waiting."""
         by = f"token:{client.token.name}" if client.token else "local"
-        self._journal(approval, [_answer_entry(approval, answer, by)], answer)
+        self._journal(approval, [approval.answer_entry(answer, by)], answer)
+        approval.answered_by = client
         approval.answer.set_result(answer)
 
     def _answered_at_once(self, approval: Approval, answer: Json, by: str) -> Json:
-        entries = [approval_entry(approval.id, approval.request), _answer_entry(approval, answer, by)]
-        self._journal(approval, entries, answer)
+        self._journal(approval, [approval.asked_entry(), approval.answer_entry(answer, by)], answer)
         return answer
 
     def _note_cancelled(self, approval: Approval, by: str) -> None:
         with unless_store_fails():  # it grants nothing, and must work on a full disk
-            self._journal(approval, [_answer_entry(approval, CANCELLED, by)], CANCELLED)
+            self._journal(approval, [approval.answer_entry(approval.cancelled, by)], approval.cancelled)
 
     def _journal(self, approval: Approval, entries: list[bytes], answer: Json | None) -> None:
-        session = approval.session
+        if not approval.session.deleted:
+            approval.session.feed.append(
+                "system", entries, mixed=True, along=lambda: self._store_with(approval, answer)
+            )
 
-        def note_in_the_request() -> None:
-            if approval.stored:
-                now = replace(approval.stored, approval_id=approval.id, asked_at=approval.created_at, answer=answer)
-                self._store.live.update_request(session.row_id, now)
+    def _store_with(self, approval: Approval, answer: Json | None) -> None:
+        if approval.stored:
+            now = replace(approval.stored, approval_id=approval.id, asked_at=approval.created_at, answer=answer)
+            self._store.live.update_request(approval.session.row_id, now)
 
-        if not session.deleted:
-            session.feed.append("system", entries, mixed=True, along=note_in_the_request)
+    def _tell_of(self, approval: Approval) -> None:
+        """Stored first, so that the next daemon does not tell of it again."""
+        if approval.answer.done() or (approval.stored and approval.stored.is_notified):
+            return
+        if approval.stored:
+            approval.stored.is_notified = True
+        with unless_store_fails():
+            self._store_with(approval, None)
+        self._attention.tell("waiting", approval.session)
 
     def _announce(self, session: Session) -> None:
         self._sessions.announce(session)  # its activity has changed
-        for watcher in self.watchers:
+        for watcher in list(self.watchers):
             watcher()
 
 
@@ -167,9 +202,3 @@ async def _means_to_cancel(viewer: Viewer, approval: Approval) -> bool:
     """
     await asyncio.sleep(_LEAVING_SECONDS)
     return viewer.session is approval.session and viewer.attached and viewer.open_prompts > 0
-
-
-def _answer_entry(approval: Approval, answer: Json, by: str) -> bytes:
-    chosen = dig(answer, "outcome", "outcome") == "selected"
-    option = approval.option(dig(answer, "outcome", "optionId")) if chosen else None
-    return answer_entry(approval.id, approval.request, option, by)

@@ -12,6 +12,7 @@ from gatewayd.control.runs import notices
 from gatewayd.control.runs.reports import Reports
 from gatewayd.control.runs.run import Run
 from gatewayd.control.runs.states import FAILURES_THAT_HOLD, advance, order
+from gatewayd.control.sessions.attention import Attention
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import prompt_entries
@@ -40,15 +41,17 @@ class _Unstored:
     notice: list[bytes]
     held: list[Run] = field(default_factory=list)
     changes_row: bool = False
+    is_unread: bool = False
 
 
 class Ledger:
-    def __init__(self, store: Store, sessions: Sessions, reports: Reports) -> None:
+    def __init__(self, store: Store, sessions: Sessions, reports: Reports, attention: Attention) -> None:
         self.unfinished: dict[str, Run] = {}  # by runId
         self.outcomes: Counter[str] = Counter()
         self._store = store
         self._sessions = sessions
         self._reports = reports
+        self._attention = attention
         self.unstored: deque[_Unstored] = deque()
 
     def runs_of(self, session: Session) -> list[Run]:
@@ -123,7 +126,8 @@ class Ledger:
         self._store.runs.save_with(tail, session.row_id, start.run, start.idempotency_key)
         self._sessions.touch(session)
         self._enter(run)
-        session.feed.add_to_tail(tail, "user", prompt_entries(start.prompt, run.id), set(), run.viewer)
+        kinds = ["user_message_chunk"] * len(start.prompt)
+        session.feed.add_to_tail(tail, "user", prompt_entries(start.prompt, run.id), kinds, run.viewer)
 
     def _step_forward(
         self,
@@ -169,6 +173,7 @@ class Ledger:
         step = _Unstored(run, True, notice)
         if had_begun:
             self._note_outcome(step, run.error if ending != "interrupted" else None, failed=ending == "failed")
+            self._note_who_saw(step, ending)
         tail = run.session.feed.open_tail()
         if tail and ending == "done" and not (notice or step.changes_row or record.reports_to_parent or self.unstored):
             self._end_in_tail(run, tail)
@@ -203,7 +208,7 @@ class Ledger:
         run.record.last_seq = run.session.feed.head + 1
         self._store.runs.save_with(tail, run.session.row_id, run.record)
         self._sessions.touch(run.session)
-        run.session.feed.add_to_tail(tail, "end", notices.turn_end(run), {TURN_END})
+        run.session.feed.add_to_tail(tail, "end", notices.turn_end(run), [TURN_END])
 
     def _note_outcome(self, step: _Unstored, error: GatewayError | None, *, failed: bool) -> None:
         session = step.run.session
@@ -215,6 +220,13 @@ class Ledger:
         step.changes_row = before != (meta.state, meta.last_error, record.failures_in_a_row)
         if failed and record.failures_in_a_row >= FAILURES_THAT_HOLD:
             self._hold(step, [run for run in self.runs_of(session) if run.record.state == "queued"])
+
+    def _note_who_saw(self, step: _Unstored, ending: RunEnding) -> None:
+        """A sub-agent's turn is for its parent to read, and whoever stopped a turn knows."""
+        session, record = step.run.session, step.run.session.record
+        step.is_unread = not (session.is_watched or record.owner.lineage or ending in ("cancelled", "killed"))
+        step.changes_row |= step.is_unread or record.unread
+        record.unread = step.is_unread
 
     def _hold(self, step: _Unstored, runs: list[Run]) -> None:
         for run in runs:
@@ -244,7 +256,12 @@ class Ledger:
         for each in hand_overs:
             self._enter(each)
         draft.publish()
+        if step.held:
+            self._attention.tell("held", session)
+        elif step.is_unread:
+            self._attention.ended_unread(session)
         if hand_overs and (held := [each for each in hand_overs if each.record.state == "held"]):
+            self._attention.tell("held", held[0].session)
             with unless_store_fails():
                 held[0].session.feed.append("system", notices.held_notice(held[0].session, len(held)))
         return hand_overs

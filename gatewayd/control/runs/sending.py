@@ -48,6 +48,10 @@ class Sending:
         run.ended.set()
         return run
 
+    def name(self, run: Run, idempotency_key: str | None) -> None:
+        """A further key for it."""
+        self._rows.set_id_for(run.session.row_id, idempotency_key, run.id)
+
     def prompt(self, run: Run, idempotency_key: str | None = None) -> None:
         """From an editor. It replaces a turn sent with the same connection and id, and queues behind any other."""
         active = self._scheduler.active_run(run.session)

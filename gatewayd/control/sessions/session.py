@@ -18,6 +18,7 @@ class Session:
     loose_ends: LooseEnds
     viewers: "list[Viewer]" = field(default_factory=list)  # whoever prompted last comes last
     runs: list[RunRecord] = field(default_factory=list)  # unfinished, in order; only the ledger of runs changes it
+    waiters: int = 0  # people and their scripts, in `sessions.wait`
     deleted: bool = False
     key: str = field(init=False)
 
@@ -37,6 +38,10 @@ class Session:
     def has_work(self) -> bool:
         """A held run is none: it waits for a person. Those come last."""
         return bool(self.runs) and self.runs[0].state != "held"
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.viewers or self.waiters)
 
 
 class Caller(NamedTuple):
@@ -67,6 +72,13 @@ class Viewer(Follower):
     @property
     def answers_requests(self) -> bool:
         return False
+
+    def can_answer(self, method: str, params: Json) -> bool:
+        """If it is sent the request, or else through `approvals.resolve`."""
+        return False
+
+    def tell(self, reason: str, text: str) -> None:
+        """Something that only this client needs to know, and only now."""
 
     async def ask(self, method: str, params: Json, approval_id: str | None = None) -> Any:
         raise NotImplementedError

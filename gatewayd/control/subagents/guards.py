@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from gatewayd.config import Settings
+from gatewayd.control.approvals.approval import Permission
 from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.sessions.registry import Sessions
@@ -55,11 +56,12 @@ class Guards:
         content = [{"type": "content", "content": text_block(text)}]
         call = {"toolCallId": call_id, "title": title, "kind": "other", "status": "pending", "content": content}
         session.loose_ends.append_own(update_entry("tool_call", **call))
+        request = {"sessionId": None, "toolCall": call, "options": _OPTIONS}
         try:
-            answer = await self.approvals.ask(session, {"sessionId": None, "toolCall": call, "options": _OPTIONS})
+            answer = await self.approvals.ask(Permission(session, request))
             allowed = dig(answer, "outcome", "optionId") == "allow"
         finally:
-            if not session.deleted and call_id in session.loose_ends.calls_after(0):
+            if not session.deleted and session.loose_ends.is_open(call_id):
                 status = "completed" if allowed else "failed"
                 session.loose_ends.append_own(update_entry("tool_call_update", toolCallId=call_id, status=status))
         if not allowed:

@@ -8,6 +8,7 @@ import anyio
 from gatewayd.codec import Model
 from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.runs.scheduler import Scheduler
+from gatewayd.control.sessions.attention import Attention
 from gatewayd.control.sessions.session import Caller, Session
 from gatewayd.control.transcript.excerpts import read_answer
 from gatewayd.control.transcript.pages import MESSAGE_BYTES
@@ -30,14 +31,22 @@ class Outcome(Model, kw_only=True, omit_defaults=True):
 class Results:
     ledger: Ledger
     scheduler: Scheduler
+    attention: Attention
 
     async def wait(self, caller: Caller, session: Session, record: RunRecord, seconds: float) -> Outcome:
         """Follow it with `note_given`, once the caller has been sent the outcome."""
         parent, run = _as_parent(caller, session), self.ledger.unfinished.get(record.run_id)
         with self.scheduler.reading_result(parent, record.run_id) if parent else nullcontext():
             if run and not _waits_on_itself(caller, session):
-                with anyio.move_on_after(seconds):
-                    await run.ended.wait()
+                is_a_person = caller.session is None
+                session.waiters += is_a_person
+                try:
+                    with anyio.move_on_after(seconds):
+                        await run.ended.wait()
+                finally:
+                    session.waiters -= is_a_person
+            if record.ended and caller.session is None:
+                self.attention.looked_at(session, caller.client)
             return await _outcome(session, record, "\n\n" if parent else "")
 
     def note_given(self, caller: Caller, session: Session, outcome: Outcome) -> None:

@@ -93,15 +93,16 @@ def notice_entries(reason: str, text: str, quoted: Iterable[Json] = ()) -> list[
     return [update_entry("agent_message_chunk", content=block, **fields) for block in blocks]
 
 
-def approval_entry(approval_id: str, request: Json) -> bytes:
-    asked = {"toolCall": request["toolCall"], "options": request["options"]}
+def approval_entry(approval_id: str, asked: Json) -> bytes:
     return update_entry(APPROVAL_ASKED, approvalId=approval_id, outcome="waiting", at=now_ms(), **asked)
 
 
-def answer_entry(approval_id: str, request: Json, option: Json | None, by: str) -> bytes:
-    """With no `option`, the request was cancelled."""
-    answer = {"outcome": "selected" if option else "cancelled", "option": option, "by": by, "at": now_ms()}
-    call = {"toolCallId": dig(request, "toolCall", "toolCallId")}
+def answer_entry(approval_id: str, asked: Json, by: str, **outcome: object) -> bytes:
+    """With no `outcome`, the request was cancelled."""
+    answer = {"outcome": "cancelled", "option": None, **outcome, "by": by, "at": now_ms()}
+    call = {"toolCallId": dig(asked, "toolCall", "toolCallId")}
+    if call["toolCallId"] == approval_id:
+        call["status"] = "completed" if answer["outcome"] == "accepted" else "failed"
     return update_entry(APPROVAL_ANSWERED, approvalId=approval_id, toolCall=call, **answer)
 
 

@@ -1,7 +1,7 @@
 """Store, then send. A feed numbers and stores a session's entries; each follower reads it at its own pace."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Set
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from gatewayd.control.transcript.entries import MIXED_KINDS, notice_entries
@@ -40,19 +40,19 @@ class Feed:
             along()
         self.publish(batch, origin)
 
-    def append_spooled(self, role: Role, entries: list[bytes], kinds: Set[str]) -> None:
+    def append_spooled(self, role: Role, entries: list[bytes], kinds: Sequence[str]) -> None:
         """Entries that a replay of the agent's spool would make again, so that their commit can wait."""
         if (tail := self.open_tail()) is None:
-            self.append(role, entries, mixed=not kinds.isdisjoint(MIXED_KINDS))
+            self.append(role, entries, mixed=not MIXED_KINDS.isdisjoint(kinds))
             return
         self.add_to_tail(tail, role, entries, kinds)
         if tail.size >= _TAIL_BYTES and not self.journal.database.gate.is_shut():
             self.store_tail()
 
     def add_to_tail(
-        self, tail: Tail, role: Role, entries: list[bytes], kinds: Set[str], origin: "Follower | None" = None
+        self, tail: Tail, role: Role, entries: list[bytes], kinds: Sequence[str], origin: "Follower | None" = None
     ) -> None:
-        batch = Batch(self.head + len(entries), role, not kinds.isdisjoint(MIXED_KINDS), now_ms(), entries, kinds)
+        batch = Batch(self.head + len(entries), role, not MIXED_KINDS.isdisjoint(kinds), now_ms(), entries, kinds)
         tail.add(batch)
         self.publish(batch, origin)
 

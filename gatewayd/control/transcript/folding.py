@@ -23,6 +23,7 @@ _CHUNKS: dict[str, tuple[MessageRole, MessageKind]] = {
     "agent_message_chunk": ("assistant", "message"),
     "agent_thought_chunk": ("assistant", "thought"),
 }
+_APPROVAL_FIELDS = ("approvalId", "outcome", "option", "content", "by", "at")
 _PLAN_MARKS = {"completed": "x", "in_progress": "~"}
 
 
@@ -119,9 +120,8 @@ def read_update(update: Json, source: str) -> Part | None:
         return Part("assistant", "plan", ["\n".join(lines) or str(dig(update, "plan", "content") or "")], steps=steps)
     if kind in (APPROVAL_ASKED, APPROVAL_ANSWERED) and source == "system":
         part = call_part(update["toolCall"] if isinstance(update.get("toolCall"), dict) else {})
-        part.approval = {
-            name: update[name] for name in ("approvalId", "outcome", "option", "by", "at") if name in update
-        }
+        part.approval = {name: update[name] for name in _APPROVAL_FIELDS if name in update}
+        part.starts_call = kind == APPROVAL_ASKED and part.name == update.get("approvalId")  # a question on its own
         return part
     return None
 

@@ -73,7 +73,7 @@ class LooseEnds:
     def give_up(self, asked: dict[str, Json]) -> None:
         """On approvals that nothing waits for any more, and on their tool calls."""
         if asked:
-            self._feed.append("system", [answer_entry(*each, None, "gatewayd") for each in asked.items()], mixed=True)
+            self._feed.append("system", [answer_entry(*each, "gatewayd") for each in asked.items()], mixed=True)
         for call_id in (str(dig(update, "toolCall", "toolCallId")) for update in asked.values()):
             if self.is_open(call_id):
                 self.append_own(update_entry("tool_call_update", toolCallId=call_id, status="failed"))

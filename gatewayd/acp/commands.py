@@ -1,0 +1,49 @@
+"""gatewayd's one slash command, as an editor is told of it and as it comes back."""
+
+from contextlib import suppress
+
+import msgspec
+
+from gatewayd.codec import encode
+from gatewayd.heads import parse
+from gatewayd.shapes import Json, objects
+
+_FOLLOW = {"name": "follow", "description": "Show what you missed, and follow the running turn (gatewayd)"}
+_ENCODED = encode(_FOLLOW)
+
+
+class _Named(msgspec.Struct, gc=False):
+    name: str
+
+
+class _Commands(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    session_update: str
+    available_commands: msgspec.Raw
+    meta: Json | None = msgspec.field(default=None, name="_meta")
+
+
+_decode_names = msgspec.json.Decoder(list[_Named]).decode
+_decode_commands = msgspec.json.Decoder(_Commands).decode
+
+
+def is_follow(prompt: list[Json]) -> bool:
+    """Editors put blocks of context before or after what was typed."""
+    return _says_follow(prompt[-1]) or _says_follow(prompt[0])
+
+
+def with_follow(entry: bytes) -> bytes:
+    """An `available_commands_update`, with it at the end. It takes the place of an agent's own of that name."""
+    with suppress(msgspec.DecodeError):  # the lists are long, so the usual one is not encoded again
+        commands = _decode_commands(entry)
+        if (names := _decode_names(commands.available_commands)) and _Named("follow") not in names:
+            commands.available_commands = msgspec.Raw(
+                b"%b,%b]" % (bytes(commands.available_commands)[:-1], _ENCODED)
+            )
+            return encode(commands)
+    update = parse(entry)
+    others = [each for each in objects(update.get("availableCommands")) if each.get("name") != _FOLLOW["name"]]
+    return encode({**update, "availableCommands": [*others, _FOLLOW]})
+
+
+def _says_follow(block: Json) -> bool:
+    return block["type"] == "text" and len(block["text"]) < 100 and block["text"].strip() == "/follow"

@@ -1,0 +1,75 @@
+"""Whether an answer fits a question's form. ACP allows only a flat object of strings, numbers, booleans and choices."""
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from gatewayd.errors import InvalidParams
+from gatewayd.shapes import Json, dig, objects
+
+_TYPES: dict[str, Any] = {"string": str, "number": float, "integer": int, "boolean": bool, "array": list[str]}
+_LIMITS = {
+    "string": {"minLength": "min_length", "maxLength": "max_length", "pattern": "pattern"},
+    "number": {"minimum": "ge", "maximum": "le"},
+    "integer": {"minimum": "ge", "maximum": "le"},
+    "array": {"minItems": "min_length", "maxItems": "max_length"},
+}
+_FORMATS: dict[str, Callable[[str], object]] = {
+    "email": re.compile(r"[^@\s]+@[^@\s]+").fullmatch,
+    "uri": re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:\S+").fullmatch,
+    "date": date.fromisoformat,
+    "date-time": datetime.fromisoformat,
+}
+
+
+def check_content(schema: object, content: object) -> None:
+    """Raises, with the field. What a schema says that cannot be understood refuses nothing."""
+    fields, required = dig(schema, "properties"), dig(schema, "required")
+    fields = fields if isinstance(fields, dict) else {}
+    content = {} if content is None else content
+    if not isinstance(content, dict):
+        raise InvalidParams("invalid_answer", "An answer's `content` must be an object.")
+    for name, value in content.items():
+        if name not in fields:
+            raise _unfit(name, f"is not in this question, which has: {', '.join(fields) or 'no fields'}")
+        if problem := _problem(fields[name] if isinstance(fields[name], dict) else {}, value):
+            raise _unfit(name, problem)
+    for name in map(str, required if isinstance(required, list) else ()):
+        if name not in content and name in fields:
+            raise _unfit(name, "is required")
+
+
+def _unfit(name: str, problem: str) -> InvalidParams:
+    return InvalidParams("invalid_answer", f"The field {name[:200]!r} {problem[:2000]}.", field=name)
+
+
+def _problem(field: Json, value: object) -> str | None:
+    kind = str(field.get("type"))
+    limits = {ours: field[name] for name, ours in _LIMITS.get(kind, {}).items() if field.get(name) is not None}
+    try:
+        msgspec.convert(value, _TYPES.get(kind, Any))
+        msgspec.convert(value, Annotated[_TYPES.get(kind, Any), Meta(**limits)])
+    except msgspec.ValidationError as error:
+        return f"does not fit: {error}"
+    except (TypeError, ValueError, OverflowError, re.error):
+        pass
+    allowed = _choices(field.get("items") if kind == "array" else field)
+    if allowed and any(each not in allowed for each in (value if isinstance(value, list) else [value])):
+        return f"must be one of: {', '.join(map(str, allowed))}"
+    return None if _has_format(field.get("format"), value) else f"must be a valid {field['format']}"
+
+
+def _choices(field: object) -> list[object]:
+    titled, plain = objects(dig(field, "oneOf")) + objects(dig(field, "anyOf")), dig(field, "enum")
+    return [each["const"] for each in titled if "const" in each] + (plain if isinstance(plain, list) else [])
+
+
+def _has_format(name: object, value: object) -> bool:
+    try:
+        return not isinstance(value, str) or str(name) not in _FORMATS or bool(_FORMATS[str(name)](value))
+    except ValueError:
+        return False
