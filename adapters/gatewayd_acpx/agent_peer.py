@@ -6,8 +6,8 @@ from typing import Any
 
 import structlog
 
+from gatewayd.backend import RuntimeEvents
 from gatewayd.errors import GatewayError, RemoteError
-from gatewayd.heads import Head
 from gatewayd.redaction import without_known_keys
 from gatewayd.rpc.peer import Batch, Peer, Request
 from gatewayd.shapes import Json, RequestId, dig
@@ -23,13 +23,12 @@ log = structlog.get_logger()
 
 class AgentPeer(Peer):
     channel: PipeChannel
+    events: RuntimeEvents
 
     def __init__(
         self,
         channel: PipeChannel,
         lease_id: str,
-        on_updates: Callable[[list[bytes], list[Head]], None],
-        on_answered: Callable[[RequestId], None],
         on_unusable: Callable[[GatewayError], None],
         store_is_locked: Callable[[], bool],
     ) -> None:
@@ -44,8 +43,6 @@ class AgentPeer(Peer):
         self._line_in_hand = 0  # its length
         self._prompt_in_hand: RequestId = None  # the id of the prompt that it answers
         self._lease_id = lease_id
-        self._on_updates = on_updates
-        self._on_answered = on_answered
         self._on_unusable = on_unusable
         self._store_is_locked = store_is_locked
         self._updates = Updates(lambda size: self._skip("update_for_another_session", size))
@@ -54,6 +51,15 @@ class AgentPeer(Peer):
     @property
     def awaits_only_a_prompt(self) -> bool:
         return self._asked.keys() <= {self.prompt_id}
+
+    def receive(self, messages: list[bytes]) -> None:
+        if self._pumping or self.closed:
+            super().receive(messages)
+            return
+        self._inbox.extend(messages)
+        self._take_batch()
+        if self._inbox:  # mostly it is not, and then there is nothing to pump
+            self._pump()
 
     def begin_spool(self, directory: str) -> None:
         self.finish_line()  # or the next bookmark would lie before the spool's start
@@ -126,7 +132,7 @@ class AgentPeer(Peer):
 
     async def _answer(self, request: Request, batch: Batch | None) -> None:
         await super()._answer(request, batch)
-        self.channel.when_written(lambda: self._on_answered(request.id))
+        self.channel.when_written(lambda: self.events.answered(request.id))
 
     def _take_batch(self) -> None:
         if self._line_in_hand:
@@ -138,7 +144,7 @@ class AgentPeer(Peer):
         entries, heads, size = self._updates.take(inbox, self.session_id)
         self.position += size
         if entries:
-            self._on_updates(entries, heads)
+            self.events.updates(entries, heads)
 
     def _input_finished(self) -> None:
         self.output_ended.set()  # the runtime fails what is pending, once it knows the exit status

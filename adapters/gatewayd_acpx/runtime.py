@@ -60,8 +60,6 @@ class _AgentRequests:
 
 
 class AcpxRuntime:
-    events: RuntimeEvents
-
     def __init__(self, host: BackendHost, lease_id: str, launch: Launch, process: WrappedProcess) -> None:
         self.lease_id = lease_id
         self.process = process
@@ -72,17 +70,18 @@ class AcpxRuntime:
         self.launch = launch
         self.spool_directory = os.path.join(spool_root(host), lease_id)
         self._lock_path = Paths(host.state_dir).daemon_lock
-        self.peer = AgentPeer(
-            process.channel,
-            lease_id,
-            lambda entries, heads: self.events.updates(entries, heads),
-            lambda request_id: self.events.answered(request_id),
-            self.abandon,
-            host.store_is_locked,
-        )
+        self.peer = AgentPeer(process.channel, lease_id, self.abandon, host.store_is_locked)
         process.channel.on_spool_failure = self._spool_failed
         self.peer.handler = _AgentRequests(self)
         self.peer.keys = keys_of(launch.env.variables.items())
+
+    @property
+    def events(self) -> RuntimeEvents:
+        return self.peer.events
+
+    @events.setter
+    def events(self, events: RuntimeEvents) -> None:
+        self.peer.events = events
 
     @property
     def busy(self) -> bool:

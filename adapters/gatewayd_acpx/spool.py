@@ -18,6 +18,7 @@ READ_BYTES = 256 * 1024
 _SEGMENT_BYTES = 4 * 1024 * 1024
 _INPUT = struct.Struct("<q?")  # the last prompt that was written whole; whether a line may be half-written
 _SPLICE_F_NONBLOCK = 2
+_NO_ATIME = getattr(os, "O_NOATIME", 0)  # or each read would write the inode
 
 # Not `os.splice`, which portable builds of Python lack. macOS has none at all.
 _splice = getattr(ctypes.CDLL(None, use_errno=True), "splice", None)
@@ -97,7 +98,7 @@ class Spool:
         os.close(full)
 
     def _open(self, start: int) -> int:
-        return open_private(self._path(start), os.O_RDWR)
+        return open_private(self._path(start), os.O_RDWR | _NO_ATIME)
 
     def _path(self, start: int) -> str:
         return os.path.join(self._directory, str(start))

@@ -69,7 +69,8 @@ def with_supported_options(holder: Any, capabilities: Json | None) -> Any:
 
 
 def for_client(batch: Batch, capabilities: Json | None) -> list[bytes]:
-    if not batch.mixed or (batch.kinds is not None and _DEPEND_ON_THE_CLIENT.isdisjoint(batch.kinds)):
+    """Of a mixed one."""
+    if batch.kinds is not None and _DEPEND_ON_THE_CLIENT.isdisjoint(batch.kinds):
         return batch.entries
     return supported_entries(batch.entries, capabilities, kinds=batch.kinds)
 

@@ -36,9 +36,7 @@ def with_follow(entry: bytes) -> bytes:
     with suppress(msgspec.DecodeError):  # the lists are long, so the usual one is not encoded again
         commands = _decode_commands(entry)
         if (names := _decode_names(commands.available_commands)) and _Named("follow") not in names:
-            commands.available_commands = msgspec.Raw(
-                b"%b,%b]" % (bytes(commands.available_commands)[:-1], _ENCODED)
-            )
+            commands.available_commands = msgspec.Raw(b"%b,%b]" % (bytes(commands.available_commands)[:-1], _ENCODED))
             return encode(commands)
     update = parse(entry)
     others = [each for each in objects(update.get("availableCommands")) if each.get("name") != _FOLLOW["name"]]

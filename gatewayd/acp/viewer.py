@@ -1,6 +1,7 @@
 """An ACP client's attachment to a session, under the id that this client knows it by."""
 
 import asyncio
+from itertools import repeat
 from typing import Any
 
 from gatewayd.access.client import Client
@@ -19,6 +20,7 @@ from gatewayd.shapes import Json, dig
 from gatewayd.store.batch import Batch
 
 _MAX_WAITING_NOTIFICATIONS = 256
+_UPDATE_BEGINS = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":%b,"update":'
 
 
 class AcpViewer(Viewer):
@@ -31,9 +33,7 @@ class AcpViewer(Viewer):
         self.is_told_to_stop = False  # since its last `/follow` began
         self._replaying_from: int | None = None
         self._terminals: TerminalsAsText | None = None
-        self._prefix = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":%b,"update":' % encode(
-            session_id
-        )
+        self._around = repeat((_UPDATE_BEGINS % encode(session_id), b"}}"))
 
     @property
     def answers_requests(self) -> bool:
@@ -45,7 +45,7 @@ class AcpViewer(Viewer):
     def render(self, batch: Batch) -> list[bytes]:
         if batch.role == "end":
             return []
-        entries = for_client(batch, self.client.capabilities)
+        entries = for_client(batch, self.client.capabilities) if batch.mixed else batch.entries
         return self._wrapped(self._without_terminals(entries) if self.session.record.has_terminals else entries)
 
     def send(self, messages: list[bytes]) -> None:
@@ -53,7 +53,8 @@ class AcpViewer(Viewer):
             # A replay that is cut short is sent again, with no hole.
             seq = self.position if self._replaying_from is None else self._replaying_from
             messages.append(notification(POSITION, {"sessionId": self.session_id, "seq": seq}))
-        super().send(messages)
+        if messages:
+            self._channel.send(messages)
 
     def start(self) -> None:
         super().start()
@@ -126,8 +127,7 @@ class AcpViewer(Viewer):
         return self._terminals.convert(entries)
 
     def _wrapped(self, entries: list[bytes]) -> list[bytes]:
-        around = (self._prefix, b"}}")
-        return [entry.join(around) for entry in entries]
+        return list(map(bytes.join, entries, self._around))
 
     def _addressed(self, params: Any) -> Any:
         if isinstance(params, dict) and "sessionId" in params:

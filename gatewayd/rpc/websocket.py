@@ -55,7 +55,11 @@ class WebSocketChannel(Channel):
         return self._protocol.accept(request)
 
     def send(self, messages: Sequence[bytes]) -> None:
-        if self._protocol.state is State.OPEN:
+        if self._protocol.state is not State.OPEN:
+            return
+        if len(messages) == 1:
+            self._write(_text_header(len(messages[0])) + messages[0])
+        else:
             parts = [b""] * (2 * len(messages))
             parts[::2] = map(_text_header, map(len, messages))
             parts[1::2] = messages

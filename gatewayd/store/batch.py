@@ -1,12 +1,15 @@
 """Entries that follow each other in a journal. store/journal.py describes their format."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 Role = Literal["agent", "user", "system", "end"]
 
 
-class Batch(NamedTuple):
+class Batch(Struct, gc=False):
     last_seq: int
     role: Role
     mixed: bool  # holds kinds of update that are state, or that not every client may be sent
@@ -23,4 +26,4 @@ class Batch(NamedTuple):
         if after < first and through >= self.last_seq:
             return self
         entries = self.entries[max(0, after + 1 - first) : max(0, through + 1 - first)]
-        return self._replace(last_seq=min(through, self.last_seq), entries=entries, kinds=None)
+        return replace(self, last_seq=min(through, self.last_seq), entries=entries, kinds=None)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from gatewayd.backend import Runtime
 from gatewayd.store.batch import Batch
 
@@ -27,8 +29,9 @@ class Tail:
         self.size += size
         self._row_bytes += size
         if self.batches and (last := self.batches[-1]).role == batch.role and self._row_bytes <= _ROW_BYTES:
-            last.entries.extend(batch.entries)
-            self.batches[-1] = Batch(batch.last_seq, last.role, last.mixed or batch.mixed, last.at, last.entries)
+            last.entries += batch.entries
+            last.last_seq, last.kinds = batch.last_seq, None
+            last.mixed |= batch.mixed
         else:
             self.batches.append(batch)
             self._row_bytes = size
@@ -48,4 +51,4 @@ class Tail:
     def between(self, after: int, through: int) -> list[Batch]:
         """The batches that have entries in this range. The last of all may still grow, so it is a copy."""
         found = (batch for batch in self.batches if batch.last_seq > after and batch.first_seq <= through)
-        return [batch._replace(entries=batch.entries[:]) if batch is self.batches[-1] else batch for batch in found]
+        return [replace(batch, entries=batch.entries[:]) if batch is self.batches[-1] else batch for batch in found]

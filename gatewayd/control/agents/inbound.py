@@ -2,6 +2,7 @@
 
 import sqlite3
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from gatewayd.backend import RuntimeEvents
@@ -18,6 +19,9 @@ from gatewayd.tasks import explain
 
 _INFO = "session_info_update"
 _NOT_HISTORY = STATE_KINDS | OWN_KINDS
+_NOTED_KINDS = _NOT_HISTORY | TOOL_KINDS
+
+_kind_of = attrgetter("kind")
 
 
 def _is_work(head: Head) -> bool:
@@ -42,29 +46,14 @@ class Inbound(RuntimeEvents):
     requests: AgentRequests
 
     def updates(self, entries: list[bytes], heads: list[Head]) -> None:
-        agent, session = self.agent, self.agent.session
-        kinds = {head.kind for head in heads}
-        if agent.replay is not None and agent.runtime.replaying:
-            agent.replay += [entry for entry, head in zip(entries, heads, strict=True) if head.kind not in _NOT_HISTORY]
-        if agent.phase != "prompting" or not kinds.isdisjoint(OWN_KINDS):
-            entries = [entry for entry, head in zip(entries, heads, strict=True) if self._keeps(head.kind)]
-            heads = [head for head in heads if self._keeps(head.kind)]
-            kinds = {head.kind for head in heads}
-        if session.deleted:
-            return
-        if (agent.takes_a_prompt or agent.phase == "stuck") and any(map(_is_work, heads)):
-            self.supervisor.note_work(agent)
+        kinds = list(map(_kind_of, heads))
         try:
-            if not kinds.isdisjoint(STATE_KINDS):
-                self._note_state(entries, heads)
-            if _INFO in kinds and session.record.title_is_users:
-                entries, heads = _with_title(entries, heads, session.record.title)
-            if not kinds.isdisjoint(TOOL_KINDS):
-                session.loose_ends.note(heads)
-                self._note_timers(entries, heads)
-            self._append(entries, [head.kind for head in heads])
+            if self.agent.phase == "prompting" and _NOTED_KINDS.isdisjoint(kinds):  # text, which is nearly everything
+                self.agent.session.feed.append_spooled("agent", entries, kinds)
+            else:
+                self._sort_out(entries, heads, set(kinds))
         except sqlite3.Error as error:
-            agent.runtime.abandon(explain(error))  # it must not work on where nobody can see
+            self.agent.runtime.abandon(explain(error))  # it must not work on where nobody can see
 
     def notification(self, method: str, params: Any) -> None:
         self.requests.notification(method, params)
@@ -87,6 +76,27 @@ class Inbound(RuntimeEvents):
         if agent.phase == "closing" and kind in TOOL_KINDS:  # they have been marked as failed
             return False
         return kind not in OWN_KINDS
+
+    def _sort_out(self, entries: list[bytes], heads: list[Head], kinds: set[str]) -> None:
+        agent, session = self.agent, self.agent.session
+        if agent.replay is not None and agent.runtime.replaying:
+            agent.replay += [entry for entry, head in zip(entries, heads, strict=True) if head.kind not in _NOT_HISTORY]
+        if agent.phase != "prompting" or not kinds.isdisjoint(OWN_KINDS):
+            entries = [entry for entry, head in zip(entries, heads, strict=True) if self._keeps(head.kind)]
+            heads = [head for head in heads if self._keeps(head.kind)]
+            kinds = set(map(_kind_of, heads))
+        if session.deleted:
+            return
+        if (agent.takes_a_prompt or agent.phase == "stuck") and any(map(_is_work, heads)):
+            self.supervisor.note_work(agent)
+        if not kinds.isdisjoint(STATE_KINDS):
+            self._note_state(entries, heads)
+        if _INFO in kinds and session.record.title_is_users:
+            entries, heads = _with_title(entries, heads, session.record.title)
+        if not kinds.isdisjoint(TOOL_KINDS):
+            session.loose_ends.note(heads)
+            self._note_timers(entries, heads)
+        self._append(entries, list(map(_kind_of, heads)))
 
     def _append(self, entries: list[bytes], kinds: list[str]) -> None:
         """A replay of the spool keeps everything, so where some is left out the commit cannot wait."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
+from itertools import chain
 from typing import Any
 
 from gatewayd.control.transcript.entries import MIXED_KINDS, notice_entries
@@ -152,7 +153,7 @@ class Follower:
 
     def offer(self, batch: Batch) -> None:
         if self._keeping_up:
-            self._deliver([batch])
+            self.send(self._take(batch))
         else:
             self._catch_up_later()
 
@@ -174,15 +175,12 @@ class Follower:
     def _keeping_up(self) -> bool:
         return self.started and self._catching_up is None and self._channel.writable
 
-    def _deliver(self, batches: list[Batch]) -> None:
-        messages: list[bytes] = []
-        for batch in batches:
-            if batch.last_seq in self.known:
-                self.known.remove(batch.last_seq)
-            else:
-                messages += self.render(batch)
-            self.position = batch.last_seq
-        self.send(messages)
+    def _take(self, batch: Batch) -> list[bytes]:
+        self.position = batch.last_seq
+        if batch.last_seq not in self.known:
+            return self.render(batch)
+        self.known.remove(batch.last_seq)
+        return []
 
     def _catch_up_later(self) -> None:
         behind = self._waiting or self.position < self.feed.head
@@ -198,7 +196,8 @@ class Follower:
                 if self.position >= through:
                     self._waiting.pop(0)[1]()
                 else:
-                    self._deliver(next(feed.journal.forward(feed.row_id, self.position, through)))
+                    batches = next(feed.journal.forward(feed.row_id, self.position, through))
+                    self.send(list(chain.from_iterable(map(self._take, batches))))
                 await asyncio.sleep(0)
         finally:
             self._catching_up = None
