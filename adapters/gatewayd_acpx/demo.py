@@ -22,6 +22,7 @@ Json = dict[str, Any]
 
 COMMANDS = {
     "run": "run a shell command, once you allow it",
+    "ask": "ask you a question, which waits until you answer",
     "slow": "count for a minute, so that you can cancel, or disconnect and come back",
     "plan": "show a thought, a plan and a diff",
     "spawn": "hand the rest of the line to a sub-agent",
@@ -31,6 +32,19 @@ MODES = [
     {"id": "ask", "name": "Ask", "description": "Ask before running a command"},
     {"id": "trust", "name": "Trust", "description": "Run commands without asking"},
 ]
+FORM = {
+    "type": "object",
+    "properties": {
+        "colour": {
+            "type": "string",
+            "title": "Colour",
+            "oneOf": [{"const": name.lower(), "title": name} for name in ("Red", "Green", "Blue")],
+        },
+        "coats": {"type": "integer", "title": "Coats of paint", "minimum": 1, "maximum": 5, "default": 2},
+        "note": {"type": "string", "title": "Anything else"},
+    },
+    "required": ["colour"],
+}
 OUTPUT_BYTES = 16 * 1024
 
 
@@ -43,6 +57,7 @@ class Client:
 
     def __init__(self) -> None:
         self._writing = threading.Lock()
+        self.shows_forms = False
         self.answers: dict[str, queue.SimpleQueue[Json]] = {}
 
     def send(self, **message: Any) -> None:
@@ -105,6 +120,17 @@ class Session:
 
     def recall(self, _: str) -> None:
         self.say(f"This is turn {self.turns} of this session, and I am process {os.getpid()}.")
+
+    def ask(self, message: str) -> None:
+        if not self.client.shows_forms:
+            self.say("I cannot ask: this session's client has not said that it can show a question.")
+            return
+        form = {"mode": "form", "message": message or "How shall I paint the shed?", "requestedSchema": FORM}
+        answer = self.client.ask("elicitation/create", sessionId=self.id, **form)
+        if answer.get("action") == "accept":
+            self.say(f"You answered: {json.dumps(answer.get('content'), ensure_ascii=False)}")
+        else:
+            self.say("You did not answer.")
 
     def slow(self, _: str) -> None:
         self.say(" ".join(map(str, range(1, 241))), pause=0.25)
@@ -213,7 +239,9 @@ class Agent:
             code, text = error.args if isinstance(error, Failure) else (-32603, repr(error))
             self.client.send(id=request_id, error={"code": code, "message": text})
 
-    def initialize(self, _: Json) -> Json:
+    def initialize(self, params: Json) -> Json:
+        elicitation = (params.get("clientCapabilities") or {}).get("elicitation") or {}
+        self.client.shows_forms = elicitation.get("form") is not None
         return {
             "protocolVersion": 1,
             "agentCapabilities": {"sessionCapabilities": {"resume": {}}},

@@ -11,7 +11,7 @@ from gatewayd.cli.display.progress import starting, while_slow
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
 from gatewayd.errors import AUTH_REQUIRED, GatewayError
-from gatewayd.shapes import Json
+from gatewayd.shapes import Json, dig
 
 PERMISSIONS = ("ask", "approve-reads", "approve-all", "deny-all")
 
@@ -70,6 +70,16 @@ def command_line(target: Target, *words: str) -> str:
     names = ("url", "token_file") if target.url else ("state_dir",)
     options = [word for name in names if given.get(name) for word in (f"--{name.replace('_', '-')}", given[name])]
     return shlex.join(["gatewayd", *words, *options])
+
+
+def answering_commands(target: Target, approval: Json) -> tuple[str, str]:
+    """The one that says yes or fills in the form, and the one that says no."""
+    yes = ("answer", "FIELD=VALUE") if dig(approval, "schema", "properties") else ("allow",)
+    approval_id = approval["approvalId"]
+    return (
+        command_line(target, "approvals", yes[0], approval_id, *yes[1:]),
+        command_line(target, "approvals", "deny", approval_id),
+    )
 
 
 def ask_if_running(ctx: click.Context, method: str, **params: Any) -> Json:

@@ -16,8 +16,9 @@ ENTER, CTRL_C, CTRL_D = "\r", "\x03", "\x04"
 HOSTILE = "\x1b]0;owned\x07\x1b]52;c;b3duZWQ=\x07\x1b[2J\x9b2J\rX\u202e"
 
 
-def assert_harmless(text):
-    for sequence in ("\x1b]", "\x07", "\x1b[2J", "\x9b", "\rX", "\u202e"):
+def assert_harmless(text, bells=0):
+    assert text.count("\a") == bells
+    for sequence in ("\x1b]", "\x1b[2J", "\x9b", "\rX", "\u202e"):
         assert sequence not in text
 
 

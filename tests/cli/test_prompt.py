@@ -167,7 +167,7 @@ async def test_an_agents_control_sequences_never_reach_the_terminal(client, on_t
     terminal.type(f"y{ENTER}")
     assert await terminal.exit_status() == 1
     assert terminal.text.count("owned") == 8
-    assert_harmless(terminal.raw.decode())
+    assert_harmless(terminal.raw.decode(), bells=1)
 
 
 async def test_a_burst_arrives_whole_and_a_closed_pipe_is_quiet(daemon, client, output_of):

@@ -28,7 +28,35 @@ async def test_list_prints_the_methods_result_and_filters_it(daemon, client, out
         assert keys(await output_of("sessions", "list", option, value, "--json")) == expected
     key, agent, state, _, *rest = (await output_of("sessions", "list", "--search", "bill", "--cwd", ".")).split("\t")
     assert [key, agent, state] == ["a", "scripted", "idle"]
-    assert rest == ["", "Billing", str(daemon.cwd), "", (await client.status("a"))["activity"], "Billing\n"]
+    assert rest == ["", "Billing", str(daemon.cwd), "", (await client.status("a"))["activity"], "Billing", "", "\n"]
+
+
+async def test_list_says_which_session_needs_a_person(daemon, client, output_of, on_terminal, next_approval):
+    async def piped_rows(*options):
+        return {
+            line.split("\t")[0]: line.split("\t")[8:]
+            for line in (await output_of("sessions", "list", *options)).splitlines()
+        }
+
+    async def has_finished():
+        return (await client.status("done"))["unread"]
+
+    for key, script in (("asks", "!ask()"), ("busy", "!wait_for_cancel()"), ("done", "hello")):
+        await client.send_to(await client.create(key), script)
+    await next_approval()
+    await until(has_finished)
+    rows = await piped_rows()
+    assert rows["done"] == ["idle", "done", "unread", ""] and rows["busy"][3].isdigit()
+    for key, activity in (("asks", "waiting"), ("busy", "running"), ("done", "idle")):
+        assert {key: row[0] for key, row in (await piped_rows("--activity", activity)).items()} == {key: activity}
+
+    terminal = await on_terminal("sessions", "list", columns=80)
+    assert await terminal.exit_status() == 0
+    shown = {line.split()[0]: line.split()[2:5] for line in terminal.lines}
+    assert shown["busy"] == ["running", daemon.cwd.name, "silent"]
+    assert shown["done"] == ["idle", daemon.cwd.name, "unread"] and shown["asks"][0] == "waiting"
+    await output_of("sessions", "history", "done")
+    assert (await piped_rows())["done"][2] == ""
 
 
 def test_list_offers_every_activity():
@@ -53,7 +81,7 @@ async def test_on_a_terminal_list_is_a_tree_whose_text_is_never_markup(client, o
     terminal = await on_terminal("sessions", "list")
     assert await terminal.exit_status() == 0
     header, root, child, grandchild = terminal.lines
-    assert header.split() == ["SESSION", "AGENT", "STATE", "ACTIVE", "TITLE"]
+    assert header.split() == ["SESSION", "AGENT", "STATE", "PROJECT", "ACTIVE", "TITLE"]
     assert root.startswith("[red]root[/red] :smile:") and "[link=http://x]t[/link]" in root and root.endswith("…")
     assert child.startswith("└─ first") and "running" in child
     assert grandchild.startswith("   └─ deep") and "waiting" in grandchild

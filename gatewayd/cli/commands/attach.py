@@ -13,6 +13,7 @@ from gatewayd.cli.common import command_line, connect_lastingly, gateway_options
 from gatewayd.cli.display.narrator import Narrator, Piece, styled
 from gatewayd.cli.display.text import tell
 from gatewayd.cli.following.attachment import Attachment
+from gatewayd.cli.following.dialogue import Dialogue
 from gatewayd.cli.following.watch import Watch
 from gatewayd.client.link import LineReader
 from gatewayd.client.target import Target
@@ -30,6 +31,7 @@ def attach(target: Target, session: str, limit: int) -> None:
 
     \b
     Enter               send; while the agent asks permission, y, n or a number answers
+    /decline            decline the agent's question; any other line answers its next field
     Alt-Enter           a new line
     Ctrl-C, /cancel     cancel the turn (Ctrl-C first clears what is typed)
     Ctrl-D, /detach     leave; the session goes on
@@ -41,16 +43,16 @@ def attach(target: Target, session: str, limit: int) -> None:
     history = read_history(client, key, limit)
     # Read after the history: a turn's beginning or end in between also comes live, and says the same.
     row = client.call("sessions.status", key=key)
-    watch = Watch(client.link, key, history["lastSeq"])
+    watch = Watch(client.link, key, history["lastSeq"], answers=os.isatty(0))
     narrator = _replayed(history, command_line(target, "sessions", "history", key))
     if os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb":
         from gatewayd.cli.following.screen import Screen
 
         screen = Screen(watch)
-        screen.run(Attachment(watch, row, narrator, screen))
+        screen.run(Attachment(watch, row, narrator, screen, target))
         tell(f"Detached. To come back: {command_line(target, 'attach', key)}")
     else:
-        attachment = Attachment(watch, row, narrator, _PlainDisplay())
+        attachment = Attachment(watch, row, narrator, _PlainDisplay(), target)
         threading.Thread(target=_read_lines, args=(watch, attachment), daemon=True).start()
         attachment.run()
 
@@ -65,14 +67,15 @@ def _replayed(history: Json, history_command: str) -> Narrator:
 
 
 class _PlainDisplay:
-    def show(self, pieces: list[Piece], status: str, question: Json | None) -> None:
+    def show(self, pieces: list[Piece], status: str, question: Dialogue | None) -> None:
         click.echo("".join(styled(voice, text) for voice, text in pieces), nl=False)
 
 
 def _read_lines(watch: Watch, attachment: Attachment) -> None:
     reader = LineReader(sys.stdin.fileno())
     while lines := reader.read():
-        for line in lines.split(b"\n"):
+        for line in lines.removesuffix(b"\n").split(b"\n"):
             watch.soon(partial(attachment.enter, line.decode(errors="replace")))
-    watch.soon(partial(attachment.enter, reader.unfinished.decode(errors="replace")))
+    if reader.unfinished:
+        watch.soon(partial(attachment.enter, reader.unfinished.decode(errors="replace")))
     watch.soon(watch.finish if os.isatty(0) else attachment.finish_after_turns)

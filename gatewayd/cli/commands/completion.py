@@ -46,7 +46,9 @@ def complete_agent(ctx: click.Context, param: click.Parameter, incomplete: str) 
 
 def complete_approval(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
     pending = _ask(ctx, "approvals.list", "approvals")
-    return _items(((each["approvalId"], each["toolCall"].get("title")) for each in pending), incomplete)
+    return _items(
+        ((each["approvalId"], each.get("message") or each["toolCall"].get("title")) for each in pending), incomplete
+    )
 
 
 def complete_token(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:

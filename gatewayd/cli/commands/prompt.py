@@ -22,7 +22,7 @@ from gatewayd.cli.composing.choices import choice_options
 from gatewayd.cli.composing.files import file_option, read_files, send_message
 from gatewayd.cli.composing.text import message_text
 from gatewayd.cli.display.text import one_line, print_json, tell
-from gatewayd.cli.following.turn import FollowedTurn, Output
+from gatewayd.cli.following.turn import FollowedTurn, Output, has_keyboard
 from gatewayd.cli.following.watch import Watch
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
@@ -76,9 +76,11 @@ def prompt(
     if stream_json and (as_json or detach):
         raise click.UsageError("--stream-json goes with neither --json nor --detach.")
     files, message, client = read_files(paths), message_text(text), connect_lastingly(target)
-    row, is_new = _open_session(client, session, agent, cwd and os.path.abspath(cwd), permissions)
+    # A script that waits for its turn would hang on a question, so its agent is not told that it may ask.
+    settings = {"permissions": permissions, "questions": detach or has_keyboard()}
+    row, is_new = _open_session(client, session, agent, cwd and os.path.abspath(cwd), settings)
     key = row["key"]
-    watch = Watch(client.link, key, row.get("lastSeq", 0))
+    watch = Watch(client.link, key, row.get("lastSeq", 0), answers=has_keyboard())
     output: Output = "stream-json" if stream_json else "json" if as_json else "text"
     turn = FollowedTurn(watch, target, row["agentId"], output)
     try:
@@ -112,14 +114,14 @@ def prompt(
 
 
 def _open_session(
-    client: RpcClient, name: str | None, agent: str | None, cwd: str | None, permissions: str | None
+    client: RpcClient, name: str | None, agent: str | None, cwd: str | None, settings: Json
 ) -> tuple[Json, bool]:
     """Its row, and whether this command made it."""
     # No prefix here: a new session `fix` must not turn out to be the old `fix-login`.
     if name is not None and (key := find_session(client, name)):
         return _join(client, key, agent, cwd), False
     try:
-        row: Json = client.call("sessions.create", key=name, agentId=agent, cwd=cwd or _here(), permissions=permissions)
+        row: Json = client.call("sessions.create", key=name, agentId=agent, cwd=cwd or _here(), **settings)
     except GatewayError as error:
         if name is None or error.reason != "key_taken":
             raise

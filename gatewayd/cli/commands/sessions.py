@@ -20,6 +20,7 @@ ACTIVITIES = ("waiting", "running", "held", "background", "error", "stopped", "i
 
 _LARGEST_PAGE = 1000
 _QUEUED_CHARACTERS = 200
+_PROJECT_CHARACTERS = 12  # so that a row with a whole id fits 80 columns
 _OTHER_COMMANDS = {
     "history": "history:history",
     **{name: f"control:{name}" for name in ("send", "cancel", "patch", "close", "kill", "reset", "delete")},
@@ -72,7 +73,7 @@ def list_sessions(
         return print_json(result)
     rows = _tree_rows(result["sessions"]) if on_terminal() else map(_plain_row, result["sessions"])
     nothing = "No session matches." if any(filters.values()) else "No sessions yet. `gatewayd prompt TEXT` starts one."
-    print_table(("SESSION", "AGENT", "STATE", "ACTIVE", "TITLE"), rows, nothing)
+    print_table(("SESSION", "AGENT", "STATE", "PROJECT", "ACTIVE", "TITLE"), rows, nothing)
     if "nextCursor" in result:
         tell(f"There are more than these {limit}; --all lists every one.")
     return None
@@ -91,7 +92,15 @@ def _pages(client: RpcClient, filters: dict[str, str | None], limit: int | None)
 
 def _plain_row(row: Json) -> tuple[object, ...]:
     usual = (row["key"], row["agentId"], row["state"], when(row["lastActivityAt"]), row["title"])
-    return *usual, row["label"], row["cwd"], row["parentSessionKey"], row["activity"], row["name"]
+    attention = (row["activity"], row["name"], "unread" if row["unread"] else None, row["silentMs"])
+    return *usual, row["label"], row["cwd"], row["parentSessionKey"], *attention
+
+
+def _last_heard(row: Json) -> str:
+    if row["activity"] == "running" and row["silentMs"] is not None:
+        return f"silent {duration(row['silentMs'])}"
+    ago = when(row["lastActivityAt"])
+    return f"unread {ago.removesuffix(' ago')}" if row["unread"] else ago
 
 
 def _tree_rows(listed: list[Json]) -> list[tuple[object, ...]]:
@@ -101,7 +110,8 @@ def _tree_rows(listed: list[Json]) -> list[tuple[object, ...]]:
         row = rows[key]
         # Not the row's `name`, which may be a title: kill and delete take none.
         name = row["label"] or min(key, row["sessionId"], key=len)
-        return guide + name, row["agentId"], row["activity"], when(row["lastActivityAt"]), row["title"]
+        project = shortened(os.path.basename(row["cwd"]) or row["cwd"], _PROJECT_CHARACTERS)
+        return guide + name, row["agentId"], row["activity"], project, _last_heard(row), row["title"]
 
     return [cells(key, guide) for key, guide in tree({key: row["parentSessionKey"] for key, row in rows.items()})]
 

@@ -3,6 +3,7 @@
 import json
 import textwrap
 
+from gatewayd.cli.display.forms import spelt
 from gatewayd.cli.display.text import one_line
 from gatewayd.control.transcript.folding import block_text
 from gatewayd.shapes import Json, dig, objects
@@ -45,16 +46,38 @@ def verdict(approval: Json) -> str:
     if approval.get("outcome") == "waiting":
         return "waiting for an answer"
     by, option = one_line(approval.get("by")), approval.get("option")
+    if approval.get("outcome") == "accepted":
+        return f"answered by {by}" + (f" ({answer_text(approval['content'])})" if approval.get("content") else "")
     if not option:
-        return f"cancelled by {by}"
+        return f"{'declined' if approval.get('outcome') == 'declined' else 'cancelled'} by {by}"
     return f"{_VERDICTS.get(str(option.get('kind')), 'answered')} by {by} ({option_name(option)})"
+
+
+def answer_text(content: object) -> str:
+    pairs = content.items() if isinstance(content, dict) else ()
+    return "; ".join(f"{one_line(name)}: {spelt(value)}" for name, value in pairs)
+
+
+def is_question(approval: Json) -> bool:
+    return bool(approval["kind"] == "question")
+
+
+def subject(approval: Json) -> str:
+    return str(approval["message"]) if is_question(approval) else title_of(approval["toolCall"])
 
 
 def title_of(call: Json) -> str:
     return str(call.get("title") or call.get("toolCallId"))
 
 
-def question(call: Json, asker: str) -> str:
+def request_text(approval: Json, asker: str) -> str:
+    if not is_question(approval):
+        return _permission_text(approval["toolCall"], asker)
+    body = "\n".join(filter(None, [approval["message"], approval.get("url")]))
+    return f"? {asker} asks:\n{textwrap.indent(body, '    ')}"
+
+
+def _permission_text(call: Json, asker: str) -> str:
     """All that the agent says it will do: a title is its own summary, and may leave things out."""
     title, arguments = title_of(call), call.get("rawInput")
     details = [_content_text(item) for item in objects(call.get("content"))]

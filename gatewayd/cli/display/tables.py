@@ -92,7 +92,7 @@ def _draw(headers: Sequence[str], rows: list[list[str]]) -> None:
     for row in (headers, *rows):
         line = Text(style="bold" if row is headers else "")
         for header, cell, width in zip(headers, row, widths, strict=False):
-            line.append(set_cell_size(cell, width), _STATE_STYLES.get(cell) if header == "STATE" else None)
+            line.append(set_cell_size(cell, width), _style(header, cell))
         last = Text(row[-1])
         last.truncate(room if fits else console.width - 4, overflow="ellipsis")
         if fits:
@@ -102,6 +102,12 @@ def _draw(headers: Sequence[str], rows: list[list[str]]) -> None:
             line.append(f"\n    {last.plain}", "dim")
         page.append(line).append("\n")
     console.print(page, end="", soft_wrap=True)
+
+
+def _style(header: str, cell: str) -> str | None:
+    if header == "ACTIVE" and cell.startswith("unread"):
+        return "bold"
+    return _STATE_STYLES.get(cell) if header == "STATE" else None
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

@@ -2,10 +2,14 @@
 
 from typing import Protocol
 
+from gatewayd.cli.common import answering_commands
 from gatewayd.cli.display.narrator import Narrator, Piece
-from gatewayd.cli.display.questions import choices, chosen_option, option_name, question
+from gatewayd.cli.display.questions import is_question
 from gatewayd.cli.display.text import one_line
+from gatewayd.cli.following.bell import Bell
+from gatewayd.cli.following.dialogue import Dialogue
 from gatewayd.cli.following.watch import AWAY_NOTICE, BACK_NOTICE, Watch
+from gatewayd.client.target import Target
 from gatewayd.control.transcript.folding import TURN_END
 from gatewayd.errors import GatewayError, NotFound
 from gatewayd.shapes import Json
@@ -17,19 +21,21 @@ _BETWEEN_TURNS = {
 
 
 class Display(Protocol):
-    def show(self, pieces: list[Piece], status: str, question: Json | None) -> None: ...
+    def show(self, pieces: list[Piece], status: str, question: Dialogue | None) -> None: ...
 
 
 class Attachment:
-    def __init__(self, watch: Watch, row: Json, narrator: Narrator, display: Display) -> None:
+    def __init__(self, watch: Watch, row: Json, narrator: Narrator, display: Display, target: Target) -> None:
+        self._target = target
         self._watch = watch
         self._narrator = narrator
         self._display = display
         self._row = row
         self._is_working = row["activeRunId"] is not None  # by the updates, so that it agrees with what is shown
         self._last_run_id: str | None = row["activeRunId"]
-        self._asking: Json | None = None
-        self._answered: set[str] = set()
+        self._asking: Dialogue | None = None
+        self._bell = Bell()
+        self._answered: set[str] = set()  # or left to another command
 
     def run(self) -> None:
         if not self._is_working:
@@ -48,8 +54,9 @@ class Attachment:
             self._watch.finish()
         elif word == "/cancel":
             self.cancel()
-        elif self._asking and (option := chosen_option(self._asking, word)):
-            self._answer(self._asking, option)
+        elif self._asking and self._asking.takes(word):
+            if params := self._asking.enter(word):
+                self._answer(params)
         elif word:
             self._watch.post("sessions.send", self._sent, self._refused, key=self._watch.key, message=line.rstrip())
 
@@ -81,20 +88,30 @@ class Attachment:
         kind = update.get("sessionUpdate")
         if kind in ("user_message_chunk", TURN_END):
             self._is_working = kind != TURN_END
+            if self._is_working:
+                self._bell.turn_began()
+            else:
+                self._bell.turn_ended(update)
         self._narrator.update(update, source)
 
     def on_approvals(self, approvals: list[Json]) -> None:
+        self._bell.on_approvals(approvals)
         self._answered &= {approval["approvalId"] for approval in approvals}
-        first = next((each for each in approvals if each["approvalId"] not in self._answered), None)
-        if first == self._asking:
+        unanswered = [each for each in approvals if each["approvalId"] not in self._answered]
+        if self._asking and any(each["approvalId"] == self._asking.id for each in unanswered):
             return
         if self._asking and self._is_working:
             self._narrator.notice("That request was answered elsewhere, or withdrawn.")
-        self._asking = first
-        if first:
-            asker = "The agent" if first["key"] == self._watch.key else f"Sub-agent {first['key']}"
-            asked = question(self._narrator.known_tool_call(first["toolCall"]), asker)
-            self._narrator.say("question", f"{asked}\n  {choices(first)}")
+        self._asking = None
+        for approval in unanswered:
+            dialogue = Dialogue(approval, self._narrator)
+            dialogue.introduce("The agent" if approval["key"] == self._watch.key else f"Sub-agent {approval['key']}")
+            if self._watch.answers or not is_question(approval):
+                self._asking = dialogue
+                dialogue.begin()
+                return
+            dialogue.refer_to(answering_commands(self._target, approval))  # any line of a pipe would pass for an answer
+            self._answered.add(dialogue.id)
 
     def on_row(self, row: Json) -> None:
         self._row = row
@@ -110,7 +127,7 @@ class Attachment:
 
     def show(self) -> None:
         if self._asking:
-            status = f"Answer: {choices(self._asking)}"
+            status = f"Answer: {self._asking.hint}"
         else:
             row = self._row
             between_turns = _BETWEEN_TURNS.get(row["activity"], "idle · Ctrl-D detaches")
@@ -118,15 +135,13 @@ class Attachment:
             status = one_line(f"{doing} · {row['name']} · {row['agentId']}")
         self._display.show(self._narrator.take(), status, self._asking)
 
-    def _answer(self, approval: Json, option: Json) -> None:
+    def _answer(self, params: Json) -> None:
         def refused(error: GatewayError) -> None:
-            self._answered.discard(approval["approvalId"])
+            self._answered.discard(params["approvalId"])
             self._refused(error)
 
-        self._answered.add(approval["approvalId"])
+        self._answered.add(params["approvalId"])
         self._asking = None
-        self._narrator.say("question", f"  → {option_name(option)}")
-        params = {"approvalId": approval["approvalId"], "optionId": option.get("optionId")}
         self._watch.post("approvals.resolve", None, refused, **params)
 
     def _sent(self, sent: Json) -> None:

@@ -17,10 +17,10 @@ from prompt_toolkit.renderer import CPR_Support
 from prompt_toolkit.widgets import TextArea
 
 from gatewayd.cli.display.narrator import Piece, styled
-from gatewayd.cli.display.questions import chosen_option
+from gatewayd.cli.display.questions import is_question
 from gatewayd.cli.following.attachment import Attachment
+from gatewayd.cli.following.dialogue import Dialogue
 from gatewayd.cli.following.watch import Watch
-from gatewayd.shapes import Json
 
 _OPEN_LINE_ROWS = 4  # a longer line is broken, as redrawing it would cost ever more
 
@@ -32,7 +32,7 @@ class Screen:
         self._watch = watch
         self._open_line: Piece = ("answer", "")
         self._status = ""
-        self._question: Json | None = None
+        self._question: Dialogue | None = None
         self._input = TextArea(prompt="> ", history=InMemoryHistory(), dont_extend_height=True)
         open_line = FormattedTextControl(lambda: ANSI(styled(*self._open_line).expandtabs()))
         status = FormattedTextControl(lambda: [("ansiyellow reverse" if self._question else "reverse", self._status)])
@@ -58,7 +58,7 @@ class Screen:
         with contextlib.suppress(EOFError):  # the terminal is gone
             self._app.run(pre_run=following.start, handle_sigint=False)
 
-    def show(self, pieces: list[Piece], status: str, question: Json | None) -> None:
+    def show(self, pieces: list[Piece], status: str, question: Dialogue | None) -> None:
         """From the watch's thread, which waits: a slow terminal must not make a backlog."""
         if self._app.loop and (pieces or f" {status} " != self._status or question != self._question):
             asyncio.run_coroutine_threadsafe(self._draw(pieces, status, question), self._app.loop).result()
@@ -72,7 +72,7 @@ class Screen:
         if self._app.loop:
             self._app.loop.call_soon_threadsafe(leave)
 
-    async def _draw(self, pieces: list[Piece], status: str, question: Json | None) -> None:
+    async def _draw(self, pieces: list[Piece], status: str, question: Dialogue | None) -> None:
         if question != self._question:
             self._drop_stale_answer(self._question, question)
         self._status, self._question = f" {status} ", question
@@ -83,10 +83,14 @@ class Screen:
             self._app.renderer.render(self._app, self._app.layout)
         self._app.invalidate()
 
-    def _drop_stale_answer(self, *questions: Json | None) -> None:
-        """A `y` that was typed before a question appeared, or for one that has gone, answers nothing."""
-        if any(question and chosen_option(question, self._input.text) for question in questions):
-            self._input.buffer.reset()
+    def _drop_stale_answer(self, *questions: Dialogue | None) -> None:
+        """A `y` that was typed before a question appeared, or for one that has gone, answers nothing.
+
+        A form takes any text, so a message that was being written is put aside, where Up finds it.
+        """
+        for question in questions:
+            if question and question.takes(self._input.text):
+                self._input.buffer.reset(append_to_history=is_question(question.approval))
 
     def _whole_lines(self, pieces: list[Piece]) -> str:
         finished, rest = [], self._open_line[1]

@@ -11,11 +11,12 @@ from typing import Literal
 import click
 
 from gatewayd.cli import exit_status
-from gatewayd.cli.common import command_line, login_advice
+from gatewayd.cli.common import answering_commands, command_line, login_advice
 from gatewayd.cli.display.narrator import Narrator, ending_remark, notice_reason, styled
 from gatewayd.cli.display.progress import starting, ticking
-from gatewayd.cli.display.questions import choices, chosen_option, question
 from gatewayd.cli.display.text import print_json, tell
+from gatewayd.cli.following.bell import Bell
+from gatewayd.cli.following.dialogue import Dialogue
 from gatewayd.cli.following.watch import AWAY_NOTICE, BACK_NOTICE, Watch
 from gatewayd.client.target import Target
 from gatewayd.control.transcript.folding import TURN_END
@@ -25,6 +26,7 @@ from gatewayd.shapes import Json, dig
 Output = Literal["text", "json", "stream-json"]
 
 _KEYBOARD_POLL_SECONDS = 0.1
+_LONGEST_LINE = 4096  # that a terminal takes
 
 
 class FollowedTurn:
@@ -41,7 +43,8 @@ class FollowedTurn:
         self._has_started = False
         self._interrupted = False
         self._offered: set[str] = set()
-        self._asking: Json | None = None
+        self._asking: Dialogue | None = None
+        self._bell = Bell()
 
     def follow(self, sent: Json) -> Json:
         """Returns how the run ended."""
@@ -54,7 +57,7 @@ class FollowedTurn:
                 self._watch.run(self)
         except Disconnected as error:
             self._end_as("interrupted", f"{error.message} {self._how_to_attach('To see what was kept')}")
-        if self._asking and self._asking["key"] != self._watch.key:
+        if self._asking and self._asking.approval["key"] != self._watch.key:
             self._narrator.notice(f"The sub-agent's request is still waiting. {self._how_to_attach('To answer')}")
         if dig(self._outcome, "error", "code") == AUTH_REQUIRED:
             self._narrator.notice(login_advice(self._target, self._agent_id))
@@ -62,6 +65,7 @@ class FollowedTurn:
             self._narrator.notice(f"If the agent does not start, `{command_line(self._target, 'doctor')}` says why.")
         self._asking = None
         self.show()
+        self._bell.turn_ended(self._outcome)
         return self._outcome
 
     def interrupt(self) -> None:
@@ -92,7 +96,8 @@ class FollowedTurn:
 
     def on_approvals(self, approvals: list[Json]) -> None:
         """Also while queued, since this run waits for them too."""
-        if self._asking and self._asking not in approvals:
+        self._bell.on_approvals(approvals)
+        if self._asking and all(each["approvalId"] != self._asking.id for each in approvals):
             self._asking = None
             if not self._interrupted:
                 self._narrator.notice("That was answered elsewhere.")
@@ -168,44 +173,39 @@ class FollowedTurn:
         self._offered.add(approval["approvalId"])
         asker = "The agent" if self._is_speaking else "The turn ahead of this one"
         asker = asker if approval["key"] == self._watch.key else f"Sub-agent {approval['key']}"
-        self._narrator.say("question", question(self._narrator.known_tool_call(approval["toolCall"]), asker))
-        if _has_keyboard():
-            self._ask(approval)
+        dialogue = Dialogue(approval, self._narrator)
+        dialogue.introduce(asker)
+        if not has_keyboard():
+            dialogue.refer_to(answering_commands(self._target, approval))
             return
-        allow, deny = (
-            command_line(self._target, "approvals", verb, approval["approvalId"]) for verb in ("allow", "deny")
-        )
-        self._narrator.notice(
-            f"Waiting for one of these. To answer in advance, use --permissions.\n  {allow}\n  {deny}"
-        )
-
-    def _ask(self, approval: Json) -> None:
         termios.tcflush(0, termios.TCIFLUSH)  # what was typed before the question does not answer it
-        self._asking = approval
-        self._narrator.say("question", f"  {choices(approval)}")
-        threading.Thread(target=self._read_answer, args=(approval,), daemon=True).start()
+        self._asking = dialogue
+        dialogue.begin()
+        self._await_line(dialogue)
 
-    def _read_answer(self, approval: Json) -> None:
+    def _await_line(self, dialogue: Dialogue) -> None:
+        threading.Thread(target=self._read_line, args=(dialogue,), daemon=True).start()
+
+    def _read_line(self, dialogue: Dialogue) -> None:
         """Only while the question is open: anything typed later is for the shell."""
-        while self._asking is approval:
-            if select.select([0], [], [], _KEYBOARD_POLL_SECONDS)[0] and self._asking is approval:
-                self._watch.soon(partial(self._answer, approval, os.read(0, 1024).decode(errors="replace")))
+        while self._asking is dialogue:
+            if select.select([0], [], [], _KEYBOARD_POLL_SECONDS)[0] and self._asking is dialogue:
+                self._watch.soon(partial(self._answer, dialogue, os.read(0, _LONGEST_LINE).decode(errors="replace")))
                 return
 
-    def _answer(self, approval: Json, typed: str) -> None:
-        if self._asking is not approval:
+    def _answer(self, dialogue: Dialogue, typed: str) -> None:
+        if self._asking is not dialogue:
             return
-        if option := chosen_option(approval, typed):
+        if typed and (params := dialogue.enter(typed)):
             self._asking = None
-            params = {"approvalId": approval["approvalId"], "optionId": option.get("optionId")}
             self._watch.post("approvals.resolve", None, lambda error: self._narrator.notice(error.message), **params)
         elif typed:
-            self._ask(approval)
+            self._await_line(dialogue)
         else:  # the end of input is not an answer
             self._narrator.notice(f"Still waiting. {self._how_to_attach('To answer')}")
 
 
-def _has_keyboard() -> bool:
+def has_keyboard() -> bool:
     """A background job that read the terminal would be stopped."""
     if not (os.isatty(0) and os.isatty(2)):
         return False

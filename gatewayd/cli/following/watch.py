@@ -47,9 +47,10 @@ def _raise(error: GatewayError) -> None:
 
 
 class Watch:
-    def __init__(self, link: Link, key: str, after_seq: int) -> None:
-        """It takes over the link."""
+    def __init__(self, link: Link, key: str, after_seq: int, *, answers: bool) -> None:
+        """It takes over the link. `answers`: a person is here who can answer questions."""
         self.key = key
+        self.answers = answers
         self._link = link
         self._seq = after_seq
         self._finished = self._is_away = False
@@ -62,7 +63,7 @@ class Watch:
     def run(self, watcher: Watcher) -> None:
         """Until `finish`."""
         threading.Thread(target=self._read, args=(watcher,), daemon=True).start()
-        self.post("sessions.subscribe", key=self.key, afterSeq=self._seq)
+        self.post("sessions.subscribe", key=self.key, afterSeq=self._seq, answers=self.answers)
         self.post("sessions.subscribe", lambda _: self._list_approvals(watcher))
         while not self._finished:
             watcher.show()
