@@ -53,6 +53,7 @@ class Client:
     def __init__(self, receive, write, close, cwd, transport=None):
         self.received = []
         self.sent = []
+        self.log = []  # (whether it was sent, message), for both in one order
         self.handlers = {}  # method -> function from params to result; other requests wait for `answer`
         self.reading = Reading(transport)  # clear it to stop reading
         self.reading.set()
@@ -88,6 +89,7 @@ class Client:
             while await self.reading.wait() and (data := await receive()):
                 message = json.loads(data)
                 self.received.append(message)
+                self.log.append((False, message))
                 if "method" not in message:
                     if (future := self._pending.pop(message["id"], None)) and not future.done():
                         future.set_result(message)
@@ -111,6 +113,7 @@ class Client:
 
     async def send(self, **message):
         self.sent.append(message)
+        self.log.append((True, message))
         await self.write(json.dumps({"jsonrpc": "2.0", **message}).encode())
 
     async def start(self, method, **params):
