@@ -40,7 +40,8 @@ async def follow(
         gateway.sending.name(run, key)
     if not is_repeat:  # a bridge that has lost its link is being sent the rest anyway
         await viewer.send_again_what_it_may_have_dropped(attachments.control_entries(session))
-    gateway.approvals.offer_pending(viewer)
+    if viewer.open_prompts == 1 and not is_repeat:  # else it is showing what it has been offered
+        gateway.approvals.offer_pending(viewer)
     waiting = gateway.approvals.waiting_under(session)
     if not all(viewer.can_answer(each.method, each.request) for each in waiting):
         viewer.tell("waiting", f"{_what_waits(waiting)} {_how_to_answer(viewer, waiting)}")

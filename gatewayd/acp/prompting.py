@@ -54,7 +54,7 @@ async def prompt(attachments: Attachments, call: Call, params: acp.KeyedPrompt) 
         if follows and run is None:
             key = meta.idempotency_key if meta else None
             run = await follow(attachments, call, viewer, key, is_repeat=is_repeat)
-        elif run and run.record.state == "queued" and not is_repeat:
+        elif run and run.record.state == "queued" and viewer.open_prompts == 1 and not is_repeat:
             call.gateway.approvals.offer_pending(viewer)  # or it would hang behind what it has dropped
         if run:
             await run.ended.wait()

@@ -121,7 +121,7 @@ update('tool_call_update', toolCallId='t', status='completed')""",
     assert zed.updates("tool_call")[0]["content"] == [{"type": "terminal", "terminalId": "t"}]
 
 
-async def test_the_end_of_an_elicitation_goes_only_to_the_client_that_was_asked(daemon, client):
+async def test_the_end_of_an_elicitation_goes_only_to_the_client_that_answered(daemon, client):
     asked, other = [await editor_with(daemon, capabilities={"elicitation": {"url": {}}}) for _ in range(2)]
     await other.load(session := await asked.new_session())
     asked.handlers["elicitation/create"] = lambda _: {"action": "accept"}

@@ -1,9 +1,11 @@
 """`/follow`, and the notices that lead to it."""
 
+import asyncio
+
 import pytest
 
 from tests.coming_back.rig import ASK, Forgetful, reopened
-from tests.sessions.rig import APPROVAL, HOLD, WITHDRAWAL, approvals, open_session, prompts_received, statuses
+from tests.sessions.rig import APPROVAL, HOLD, approvals, open_session, prompts_received, statuses
 from tests.support.client import refusal
 from tests.support.waiting import until
 
@@ -94,10 +96,11 @@ async def test_an_approval_that_was_dropped_is_offered_again(daemon, client, typ
 
     turn = await editor.start_prompt(session, typed)
     [request] = await until(lambda: screen.requests(APPROVAL))
+    await editor.answer(dropped, {"outcome": {"outcome": "cancelled"}})  # as Zed does when a copy takes its place
+    await asyncio.sleep(0.7)  # in which that would be taken for an answer
     await editor.choose(request, "allow")
     assert (await turn)["stopReason"] == "end_turn"
     assert screen.text().startswith("allow")
-    assert [each["params"]["requestId"] for each in editor.messages(WITHDRAWAL)] == [dropped["id"]]
 
 
 async def test_with_no_turn_it_stays_open_for_what_a_sub_agent_asks(daemon, client):

@@ -27,7 +27,8 @@ async def test_it_is_unread_over_a_crash_until_a_person_looks(daemon, client, lo
     await daemon.crash()
     client = await (await daemon.start()).connect()
     await client.call("sessions.get", key=key, requesterSessionKey=key)
-    assert (row := await row_of(client, key))["unread"]
+    row = await row_of(client, key)
+    assert row["unread"]
 
     if look == "load":
         await (await daemon.editor()).load(row["sessionId"])

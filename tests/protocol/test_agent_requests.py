@@ -114,12 +114,10 @@ async def test_a_terminal_is_refused_even_if_the_editor_has_one(daemon, client):
     assert editor.messages("terminal/create") == []
 
 
-async def test_an_elicitation_goes_to_one_client_that_has_its_mode(daemon, client):
+async def test_an_elicitation_goes_to_the_clients_that_have_its_mode(daemon, client):
     prompter = await daemon.editor(elicitation={"form": {}})
     session = await prompter.new_session()
-    assert (await agent_gives(prompter, session, asking(ELICIT, mode="url")))["result"] == {"action": "cancel"}
-
-    other = await watcher_of(daemon, session, elicitation={"form": {}, "url": {}})
+    other = await watcher_of(daemon, session, elicitation={"url": {}})
     for mode, asked in (("form", prompter), ("url", other)):
         turn = await start_evaluating(prompter, session, asking(ELICIT, mode=mode))
         await asked.answer(await asked.message(ELICIT), {"action": "accept", "content": {"name": mode}})

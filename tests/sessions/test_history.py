@@ -195,7 +195,7 @@ async def test_a_replay_past_its_limit_keeps_the_newest_messages_and_says_so(jou
     for number in range(900):  # two rows each, so that the replay takes several reads
         for text in (str(number), "."):
             feed.append("agent", [chunk(text, messageId=str(number))])
-    replay = [json.loads(entry) async for piece in history(feed, feed.head, {}, limit) for entry in piece]
+    replay = [json.loads(entry) async for piece in history(feed, 0, feed.head, {}, limit) for entry in piece]
     if limit < 900:
         notice = replay.pop(0)
         assert notice["_meta"] == {"gatewayd": {"notice": "history_cut"}}

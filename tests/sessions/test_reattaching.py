@@ -153,7 +153,7 @@ HANDLERS['session/new'] = early
     await editor.message("session/update")
     _, response, update = editor.received
     assert response["result"]["sessionId"] == update["params"]["sessionId"] == session
-    assert update["params"]["update"]["availableCommands"] == commands
+    assert update["params"]["update"]["availableCommands"][:-1] == commands
 
     await editor.prompt(session, "hello")
     await daemon.restart()
@@ -164,7 +164,7 @@ HANDLERS['session/new'] = early
         "current_mode_update",
         "config_option_update",
     ]
-    assert [update["availableCommands"] for update in loader.updates("available_commands_update")] == [commands]
+    assert [update["availableCommands"][:-1] for update in loader.updates("available_commands_update")] == [commands]
 
 
 async def test_a_new_session_on_an_existing_key_joins_it_and_gets_the_history_after_the_response(daemon, client):

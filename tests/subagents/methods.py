@@ -34,9 +34,8 @@ def param_names(method):
 def valid_params(method, **values):
     """The required ones only. `values` has those that depend on the test, such as `key` and `cwd`."""
     values = _VALUES | values
-    return {
-        field.encode_name: values[field.encode_name] for field in fields(ALL_METHODS[method].params) if field.required
-    }
+    required = [field.encode_name for field in fields(ALL_METHODS[method].params) if field.required]
+    return {name: values[name] for name in required + ["optionId"] * (method == "approvals.resolve")}
 
 
 def spellings(method):

@@ -86,8 +86,6 @@ class AgentRequests:
         return answer
 
     async def _question(self, params: Json, stored: RequestRecord | None) -> Json:
-        if not isinstance(params.get("message"), str):
-            raise InvalidParams("invalid_params", "A question needs a `message`.")
         question = Question(self.agent.session, params, stored)
         if not (stored and stored.approval_id) and self.approvals.is_declined_unless_attended(question.session):
             while time.monotonic() < self._clients_due and not self.approvals.is_attended(question):

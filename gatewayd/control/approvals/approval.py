@@ -46,8 +46,8 @@ class Approval:
     def is_cancel(self, answer: object) -> bool:
         raise NotImplementedError
 
-    def check(self, answer: object) -> None:
-        """Raises unless the agent can take it."""
+    def check(self, answer: object, *, is_typed: bool) -> None:
+        """Raises unless the agent can take it. `is_typed`: it is from no form, so a field's name may be a slip."""
         raise NotImplementedError
 
     def outcome(self, answer: Json) -> Json:
@@ -74,7 +74,7 @@ class Permission(Approval):
     def is_cancel(self, answer: object) -> bool:
         return bool(dig(answer, "outcome", "outcome") == "cancelled")
 
-    def check(self, answer: object) -> None:
+    def check(self, answer: object, *, is_typed: bool) -> None:
         if self.option(answer) is None:
             choices = ", ".join(str(option.get("optionId")) for option in objects(self.request["options"]))
             raise InvalidParams("unknown_option", f"That approval takes an `optionId`, and its options are: {choices}.")
@@ -89,7 +89,7 @@ class Question(Approval):
     @property
     def asked(self) -> Json:
         """One that belongs to no tool call stands in the transcript as one."""
-        request, message = self.request, str(self.request.get("message"))
+        request, message = self.request, str(self.request.get("message") or "")
         call_id = request.get("toolCallId")
         call = {"toolCallId": call_id} if call_id else {"toolCallId": self.id, "title": message, "status": "pending"}
         schema, url = (request.get(name) for name in ("requestedSchema", "url"))
@@ -99,11 +99,11 @@ class Question(Approval):
     def is_cancel(self, answer: object) -> bool:
         return bool(dig(answer, "action") == "cancel")
 
-    def check(self, answer: object) -> None:
+    def check(self, answer: object, *, is_typed: bool) -> None:
         if dig(answer, "action") not in ("accept", "decline", "cancel"):
             raise InvalidParams("invalid_answer", "That is a question: give `action`, and `content` with `accept`.")
         if dig(answer, "action") == "accept" and self.request.get("mode") in ("form", None):
-            check_content(self.request.get("requestedSchema"), dig(answer, "content"))
+            check_content(self.request.get("requestedSchema"), dig(answer, "content"), only_its_fields=is_typed)
 
     def outcome(self, answer: Json) -> Json:
         is_accepted = answer["action"] == "accept"

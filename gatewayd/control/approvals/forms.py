@@ -26,7 +26,7 @@ _FORMATS: dict[str, Callable[[str], object]] = {
 }
 
 
-def check_content(schema: object, content: object) -> None:
+def check_content(schema: object, content: object, *, only_its_fields: bool = True) -> None:
     """Raises, with the field. What a schema says that cannot be understood refuses nothing."""
     fields, required = dig(schema, "properties"), dig(schema, "required")
     fields = fields if isinstance(fields, dict) else {}
@@ -34,9 +34,9 @@ def check_content(schema: object, content: object) -> None:
     if not isinstance(content, dict):
         raise InvalidParams("invalid_answer", "An answer's `content` must be an object.")
     for name, value in content.items():
-        if name not in fields:
+        if name not in fields and only_its_fields:
             raise _unfit(name, f"is not in this question, which has: {', '.join(fields) or 'no fields'}")
-        if problem := _problem(fields[name] if isinstance(fields[name], dict) else {}, value):
+        if problem := _problem(fields[name] if isinstance(fields.get(name), dict) else {}, value):
             raise _unfit(name, problem)
     for name in map(str, required if isinstance(required, list) else ()):
         if name not in content and name in fields:

@@ -5,7 +5,6 @@ The journal has what was asked, and then the answer, who gave it and when.
 
 import asyncio
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -25,11 +24,6 @@ _LEAVING_SECONDS = 0.5  # in which a client that is leaving also withdraws its p
 _TRIES_AT_A_FORM = 3  # or a program that always gives the same answer would be asked for ever
 
 
-class _Offer(NamedTuple):
-    task: asyncio.Task[None]
-    was_in_a_prompt: bool
-
-
 class Approvals:
     def __init__(self, store: Store, sessions: Sessions, policy: Policy, attention: Attention, tasks: Tasks) -> None:
         self.watchers: set[Callable[[], None]] = set()
@@ -38,7 +32,7 @@ class Approvals:
         self._policy = policy
         self._attention = attention
         self._tasks = tasks
-        self._open: dict[Approval, dict[Viewer, _Offer]] = {}
+        self._open: dict[Approval, dict[asyncio.Task[None], Viewer]] = {}  # with its offers, oldest first
 
     def pending(self) -> list[Approval]:
         return [approval for approval in self._open if not approval.answer.done()]
@@ -74,8 +68,8 @@ class Approvals:
         finally:
             del self._open[approval]
             telling.cancel()
-            for offer in offers.values():
-                offer.task.cancel()  # which withdraws the request from that client
+            for offer in offers:
+                offer.cancel()  # which withdraws the request from that client
             if approval.answer.cancelled():
                 self._note_cancelled(approval, "agent")
             self._announce(session)
@@ -85,19 +79,18 @@ class Approvals:
         return self._answered_at_once(approval, approval.cancelled, "gatewayd")
 
     def offer_pending(self, viewer: Viewer) -> None:
-        """To a client that has just attached, or opened a prompt: many drop what arrives outside one."""
+        """To a client that has just attached, or opened a prompt: many drop what arrives outside one.
+
+        An earlier offer stays open, as the client may be showing it after all.
+        """
         for approval in self.waiting_under(viewer.session):
-            earlier = self._open[approval].get(viewer)
-            if earlier is None or not earlier.was_in_a_prompt:
-                if earlier:
-                    earlier.task.cancel()
-                self._offer(approval, viewer)
+            self._offer(approval, viewer)
 
     def resolve(self, approval_id: str, answer: Json, client: Client, visible: Callable[[Session], bool]) -> None:
         approval = next((each for each in self.pending() if each.id == approval_id and visible(each.session)), None)
         if approval is None:
             raise NotFound("approval_not_found", f"No approval {approval_id[:200]!r} is waiting; it may be answered.")
-        approval.check(answer)
+        approval.check(answer, is_typed=True)
         self._settle(approval, answer, client)
 
     def cancel(self, session: Session) -> None:
@@ -120,8 +113,8 @@ class Approvals:
     def _offer(self, approval: Approval, viewer: Viewer) -> None:
         if viewer.answers_requests and viewer.can_answer(approval.method, approval.request):
             offers, task = self._open[approval], self._tasks.spawn(self._await_answer(approval, viewer))
-            offer = offers[viewer] = _Offer(task, viewer.open_prompts > 0)
-            task.add_done_callback(lambda _: offers.get(viewer) is offer and offers.pop(viewer))
+            offers[task] = viewer
+            task.add_done_callback(offers.pop)
 
     async def _await_answer(self, approval: Approval, viewer: Viewer) -> None:
         answer = await self._valid_answer(approval, viewer)
@@ -142,9 +135,9 @@ class Approvals:
             await viewer.caught_up()
             answer: Json = await viewer.ask(approval.method, request, approval.id)  # an error ends this offer only
             if approval.is_cancel(answer):
-                return answer if await _means_to_cancel(viewer, approval) else None
+                return answer if await self._means_to_cancel(viewer, approval) else None
             try:
-                approval.check(answer)
+                approval.check(answer, is_typed=False)
             except InvalidParams as error:
                 if "field" not in error.data:
                     return None
@@ -152,6 +145,16 @@ class Approvals:
             else:
                 return answer
         return None
+
+    async def _means_to_cancel(self, viewer: Viewer, approval: Approval) -> bool:
+        """Zed says `cancelled` as it drops a thread or an older copy, and an ancestor's client says it of its own turn.
+
+        A `session/cancel` that goes with it settles the approval by itself.
+        """
+        await asyncio.sleep(_LEAVING_SECONDS)
+        its_offers = [offer for offer, offered_to in self._open[approval].items() if offered_to is viewer]
+        is_in_its_turn = viewer.session is approval.session and viewer.attached and viewer.open_prompts > 0
+        return is_in_its_turn and its_offers[-1] is asyncio.current_task()
 
     def _settle(self, approval: Approval, answer: Json, client: Client) -> None:
         """Store, then send: if the store fails, the request goes on waiting."""
@@ -193,12 +196,3 @@ class Approvals:
         self._sessions.announce(session)  # its activity has changed
         for watcher in list(self.watchers):
             watcher()
-
-
-async def _means_to_cancel(viewer: Viewer, approval: Approval) -> bool:
-    """Zed says `cancelled` as it drops a thread, and an ancestor's client says it of its own turn, not the child's.
-
-    A `session/cancel` that goes with it settles the approval by itself.
-    """
-    await asyncio.sleep(_LEAVING_SECONDS)
-    return viewer.session is approval.session and viewer.attached and viewer.open_prompts > 0
