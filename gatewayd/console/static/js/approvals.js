@@ -4,6 +4,7 @@ import { arrange, button, fill, h, refill } from "./dom.js";
 import { report } from "./feedback.js";
 import { withUpdate } from "./folding.js";
 import { asText } from "./format.js";
+import { QuestionForm } from "./question.js";
 import { sessionRoute } from "./routes.js";
 import { commandOf, toolDetails, toolTitle } from "./tool-call.js";
 
@@ -14,16 +15,14 @@ class Card {
   #gateway;
   #timer;
   #described = false;
+  #form;
 
   constructor(gateway, approval) {
     this.#gateway = gateway;
     this.approval = approval;
     this.source = h("div.source");
     this.details = h("div.tool-details");
-    const choices = approval.options.map((option) => {
-      const style = option.kind === "allow_once" ? "primary" : "plain";
-      return button(asText(option.name ?? option.optionId), () => this.#answer(option), style);
-    });
+    const choices = approval.kind === "question" ? this.#askQuestion() : this.#optionButtons();
     this.actions = h("div.actions", {}, gateway.canOperate && choices);
     this.element = h("article.approval", {}, this.source, this.details, this.actions);
     this.hold();
@@ -40,6 +39,24 @@ class Card {
     this.hold();
   }
 
+  #optionButtons() {
+    return this.approval.options.map(({ optionId, name, kind }) =>
+      button(asText(name ?? optionId), () => this.#answer({ optionId }), kind === "allow_once" ? "primary" : "plain"),
+    );
+  }
+
+  /** Draws the form, and gives its buttons. */
+  #askQuestion() {
+    const onSubmit = () => this.#answer({ action: "accept", content: this.#form.content });
+    this.#form = new QuestionForm(this.approval, { readOnly: !this.#gateway.canOperate, onSubmit });
+    fill(this.details, this.#form.element);
+    this.#described = true;
+    return [
+      button(this.approval.url ? "Accept" : "Submit", onSubmit, "primary"),
+      button("Decline", () => this.#answer({ action: "decline" })),
+    ];
+  }
+
   /** Ignore taps for a moment: they were aimed at whatever was in this place before. */
   hold() {
     clearTimeout(this.#timer);
@@ -52,10 +69,12 @@ class Card {
     for (const choice of this.actions.children) choice.ariaDisabled = !ready; // `disabled` would drop the focus
   }
 
-  #answer({ optionId }) {
+  #answer(answer) {
     if (!this.ready) return;
     this.hold();
-    this.#gateway.call("approvals.resolve", { approvalId: this.approval.approvalId, optionId }).catch(report);
+    this.#gateway
+      .call("approvals.resolve", { approvalId: this.approval.approvalId, ...answer })
+      .catch((error) => this.#form?.showRefusal(error) || report(error));
   }
 }
 
@@ -108,13 +127,14 @@ export class Approvals {
   #drawSources() {
     for (const { source, approval } of this.#cards.values()) {
       const row = this.#sessions.rows.get(approval.key);
-      const link = h("a", { href: sessionRoute(approval.key) }, this.#sessions.nameOf(approval.key));
+      const link = h("a", { href: sessionRoute(approval.key) }, row?.name ?? approval.name);
       refill(source, link, row && h("span.muted", {}, `${row.agentId} · ${row.cwd}`));
     }
   }
 
   #card(approval) {
     const card = new Card(this.#gateway, approval);
+    if (approval.kind === "question") return card;
     this.#wholeCall(approval).then(
       (call) => this.#steadily(() => card.describe(call)),
       () => this.#cards.delete(approval.approvalId), // the connection is gone: start again when it is back

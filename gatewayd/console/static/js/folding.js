@@ -14,7 +14,7 @@ const PLAN_MARKS = new Map([
   ["in_progress", "~"],
 ]);
 const APPROVAL_KINDS = ["_gatewayd/approval", "_gatewayd/approval_answer"];
-const APPROVAL_FIELDS = ["approvalId", "outcome", "option", "by", "at"];
+const APPROVAL_FIELDS = ["approvalId", "outcome", "option", "content", "by", "at"];
 
 /** What one update, or several, give of a message. It reads like a message of `sessions.get`. */
 class Part {
@@ -126,7 +126,9 @@ function readUpdate(update, source) {
   }
   if (APPROVAL_KINDS.includes(kind) && source === "system") {
     const approval = Object.fromEntries(Object.entries(update).filter(([name]) => APPROVAL_FIELDS.includes(name)));
-    return callPart(isObject(update.toolCall) ? update.toolCall : {}, { approval });
+    const part = callPart(isObject(update.toolCall) ? update.toolCall : {}, { approval });
+    part.startsCall = kind === APPROVAL_KINDS[0] && part.name === update.approvalId; // a question on its own
+    return part;
   }
   return null;
 }

@@ -1,9 +1,10 @@
 // One message of a transcript. Each kind gives `{element, update(following)}`.
 
 import { fill, h } from "./dom.js";
-import { asText } from "./format.js";
+import { asText, isObject } from "./format.js";
 import { LongText } from "./long-text.js";
 import { markdown } from "./markdown.js";
+import { answerLines } from "./question.js";
 import { hasDiff, toolDetails, toolTitle } from "./tool-call.js";
 
 const STATUS_WORDS = new Map([
@@ -84,18 +85,21 @@ function toolCall(message) {
   let chosen = false; // once a person has opened or closed it, it stays that way
   const summary = h("summary", { onclick: () => (chosen = true) });
   const body = h("div.tool-details");
-  const { element, draw } = foldable("tool", summary, body, () => fill(body, toolDetails(message.toolCall)));
+  const answered = () => isObject(message.approval?.content);
+  const given = () => answered() && h("pre.output", {}, answerLines(message.approval.content).join("\n"));
+  const { element, draw } = foldable("tool", summary, body, () => fill(body, toolDetails(message.toolCall), given()));
   function update() {
     const call = message.toolCall;
     const status = asText(call.status) || "pending";
+    const isQuestion = message.approval && message.approval.approvalId === call.toolCallId; // with no call of its own
     fill(
       summary,
-      h("span.label", {}, asText(call.kind).replaceAll("_", " ") || "tool"),
+      h("span.label", {}, asText(call.kind).replaceAll("_", " ") || (isQuestion ? "question" : "tool")),
       h("span.title", {}, toolTitle(call)),
       message.approval && approvalMark(message.approval),
-      h("span.status", { "data-status": status }, STATUS_WORDS.get(status) ?? status),
+      !isQuestion && h("span.status", { "data-status": status }, STATUS_WORDS.get(status) ?? status),
     );
-    if (!chosen) element.open = hasDiff(call) || status === "failed";
+    if (!chosen) element.open = hasDiff(call) || answered() || (status === "failed" && !isQuestion);
     draw();
   }
   return { element, update };

@@ -37,7 +37,7 @@ export async function newSession({ gateway, sessions }) {
     action: "Create",
     async submit(fields) {
       const given = Object.entries(fields).filter(([, value]) => value.trim());
-      const row = await gateway.call("sessions.create", Object.fromEntries(given));
+      const row = await gateway.call("sessions.create", { ...Object.fromEntries(given), questions: true });
       sessions.apply([row]);
       addEventListener("hashchange", () => document.querySelector(".composer textarea")?.focus(), { once: true });
       location.hash = sessionRoute(row.key);

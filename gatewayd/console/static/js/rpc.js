@@ -4,6 +4,7 @@ export class RpcError extends Error {
   constructor({ message, data }) {
     super(message);
     this.reason = data?.reason;
+    this.field = data?.field;
   }
 }
 

@@ -99,13 +99,14 @@ export class SessionList {
     element.ariaSelected = row.key === this.#openKey;
     element.ariaExpanded = children ? expanded : null;
     const { activity } = row;
+    const when = AT_REST.has(activity) ? age(row.lastActivityAt) : activity;
     const { runtime, usage } = this.#statuses.get(row.key) ?? {};
     const facts = [row.agentId, baseName(row.cwd), runtime && bytes(runtime.rssBytes), tokensUsed(usage)];
     refill(
       element,
       h("span.dot", { "data-state": activity, role: "img", "aria-label": activity }),
-      h("span.name", {}, row.name),
-      h("span.when", { "data-state": activity }, AT_REST.has(activity) ? age(row.lastActivityAt) : activity),
+      h("span.name", { "data-unread": row.unread }, row.name),
+      h("span.when", { "data-state": activity }, row.unread ? `unread · ${when}` : when),
       h("span.facts", {}, facts.filter(Boolean).join(" · ")),
       children > 0 && h("span.twisty", { title: count(children, "sub-agent") }, children),
     );

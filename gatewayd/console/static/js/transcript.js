@@ -38,7 +38,8 @@ export class Transcript extends Emitter {
     if (!this.loaded) await this.#loadNewest();
     if (this.#signal.aborted) return;
     try {
-      await this.#gateway.call("sessions.subscribe", { key: this.#key, afterSeq: this.#lastSeq });
+      const answers = this.#gateway.canOperate;
+      await this.#gateway.call("sessions.subscribe", { key: this.#key, afterSeq: this.#lastSeq, answers });
     } catch (error) {
       if (error.reason !== "invalid_seq") throw error;
       this.#lastSeq = null; // the journal is shorter than what was seen: restored from a backup, say
