@@ -99,7 +99,7 @@ async def test_hostile_text_stays_text_and_a_lost_daemon_restores_the_terminal(d
     await daemon.crash()
     assert await terminal.exit_status() == 1 and terminal.echoes
     assert "connection to gatewayd was lost" in terminal.text and terminal.text.count("owned") == 4
-    assert_harmless(terminal.raw.decode(), bells=1)
+    assert_harmless(terminal.raw.decode())
 
 
 async def test_attaching_in_mid_stream_neither_loses_nor_repeats_a_chunk(daemon, client, piped):

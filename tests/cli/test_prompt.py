@@ -166,7 +166,7 @@ async def test_an_agents_control_sequences_never_reach_the_terminal(client, on_t
     await terminal.shows("[1/y]")
     terminal.type(f"y{ENTER}")
     assert await terminal.exit_status() == 1
-    assert terminal.text.count("owned") == 8
+    assert terminal.text.count("owned") == 9
     assert_harmless(terminal.raw.decode(), bells=1)
 
 

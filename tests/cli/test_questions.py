@@ -119,8 +119,9 @@ async def test_a_permission_takes_no_fields(daemon, client, next_approval):
     assert status == 1 and "gatewayd approvals allow" in err
 
 
-async def test_prompt_asks_field_by_field_even_under_approve_all(on_terminal):
-    terminal = await on_terminal("prompt", "-a", "demo", "--permissions", "approve-all", "/ask")
+async def test_prompt_asks_field_by_field_even_under_approve_all(client, on_terminal):
+    await client.turn(await client.create("s", agentId="demo", questions=True), "wake up, so as to ask at once")
+    terminal = await on_terminal("prompt", "-s", "s", "--permissions", "approve-all", "/ask")
     for shown, typed in (
         ("[3] Blue", ""),
         ("is required", "3"),
@@ -133,6 +134,13 @@ async def test_prompt_asks_field_by_field_even_under_approve_all(on_terminal):
     assert await terminal.exit_status() == 0
     assert 'You answered: {"colour": "blue", "coats": 2, "note": "ok"}' in terminal.text
     assert terminal.raw.count(b"\a") == 1
+
+
+async def test_a_session_that_prompt_starts_on_a_terminal_may_ask(on_terminal):
+    terminal = await on_terminal("prompt", "-a", "demo", "/ask")
+    await terminal.shows("[3] Blue")
+    terminal.type("/decline" + ENTER)
+    assert await terminal.exit_status() == 0 and "You did not answer." in terminal.text
 
 
 async def test_prompt_with_no_terminal_says_what_to_type_and_waits(piped, output_of):

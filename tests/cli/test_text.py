@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gatewayd.cli.display.narrator import Narrator
-from gatewayd.cli.display.questions import chosen_option, question
+from gatewayd.cli.display.questions import chosen_option, permission_text
 from gatewayd.cli.display.tables import tree
 
 FIELDS = ("content", "text", "title", "status", "toolCallId", "entries", "plan", "_meta", "messageId", "rawInput")
@@ -40,13 +40,15 @@ def test_an_update_of_any_shape_gives_text_with_no_control_character(kind, field
     update = {"sessionUpdate": kind, **fields}
     shown = narrated([update, update])
     assert all(character == "\n" or unicodedata.category(character) != "Cc" for character in shown)
-    assert question(update, "It").startswith("? It asks permission")
+    assert permission_text(update, "It").startswith("? It asks permission")
 
 
 def test_a_question_shows_the_command_and_the_diff_behind_the_title():
-    assert "$ rm -rf ~\n    true" in question({"title": "Tidy up", "rawInput": {"command": "rm -rf ~\ntrue"}}, "It")
+    assert "$ rm -rf ~\n    true" in permission_text(
+        {"title": "Tidy up", "rawInput": {"command": "rm -rf ~\ntrue"}}, "It"
+    )
     diff = {"type": "diff", "path": "/f", "oldText": "same\nold\n", "newText": "same\nnew\n"}
-    assert question({"title": "Edit", "content": [diff]}, "It").endswith("     same\n    -old\n    +new")
+    assert permission_text({"title": "Edit", "content": [diff]}, "It").endswith("     same\n    -old\n    +new")
 
 
 def test_yes_never_chooses_an_option_that_the_agent_remembers():

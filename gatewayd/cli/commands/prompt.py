@@ -13,6 +13,7 @@ from gatewayd.cli.common import (
     PERMISSIONS,
     asking_agent,
     command_line,
+    connect,
     connect_lastingly,
     find_session,
     gateway_options,
@@ -90,6 +91,7 @@ def prompt(
                     "sessions.patch", key=key, runtimeOptions=chosen or None, permissions=permissions, check=True
                 )
             if not detach:
+                _announce_person(target, watch)
                 signal.signal(signal.SIGINT, lambda *_: turn.interrupt())  # before sending, so that no turn escapes it
             sent = send_message(
                 client, files, is_remote=bool(target.url), key=key, message=message, timeoutSeconds=timeout
@@ -111,6 +113,14 @@ def prompt(
             hint = f"To go on: {command_line(target, 'prompt', '-s', key)} TEXT"
             click.secho(one_line(hint), dim=True, err=True)
         sys.exit(exit_status.of_run(outcome))
+
+
+def _announce_person(target: Target, watch: Watch) -> None:
+    """The watch subscribes after the prompt is sent, and by then a quick question may be declined as unattended."""
+    if watch.answers:
+        stand_in = connect(target)
+        stand_in.call("sessions.subscribe", key=watch.key, answers=True)
+        watch.soon(lambda: watch.when_caught_up(stand_in.link.close))
 
 
 def _open_session(

@@ -20,7 +20,7 @@ ACTIVITIES = ("waiting", "running", "held", "background", "error", "stopped", "i
 
 _LARGEST_PAGE = 1000
 _QUEUED_CHARACTERS = 200
-_PROJECT_CHARACTERS = 12  # so that a row with a whole id fits 80 columns
+_PROJECT_CHARACTERS = 12
 _OTHER_COMMANDS = {
     "history": "history:history",
     **{name: f"control:{name}" for name in ("send", "cancel", "patch", "close", "kill", "reset", "delete")},
@@ -73,7 +73,7 @@ def list_sessions(
         return print_json(result)
     rows = _tree_rows(result["sessions"]) if on_terminal() else map(_plain_row, result["sessions"])
     nothing = "No session matches." if any(filters.values()) else "No sessions yet. `gatewayd prompt TEXT` starts one."
-    print_table(("SESSION", "AGENT", "STATE", "PROJECT", "ACTIVE", "TITLE"), rows, nothing)
+    print_table(("SESSION", "AGENT", "STATE", "PROJECT", "ACTIVE", "TITLE"), rows, nothing, ("AGENT", "PROJECT"))
     if "nextCursor" in result:
         tell(f"There are more than these {limit}; --all lists every one.")
     return None

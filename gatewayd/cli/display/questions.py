@@ -72,12 +72,12 @@ def title_of(call: Json) -> str:
 
 def request_text(approval: Json, asker: str) -> str:
     if not is_question(approval):
-        return _permission_text(approval["toolCall"], asker)
+        return permission_text(approval["toolCall"], asker)
     body = "\n".join(filter(None, [approval["message"], approval.get("url")]))
     return f"? {asker} asks:\n{textwrap.indent(body, '    ')}"
 
 
-def _permission_text(call: Json, asker: str) -> str:
+def permission_text(call: Json, asker: str) -> str:
     """All that the agent says it will do: a title is its own summary, and may leave things out."""
     title, arguments = title_of(call), call.get("rawInput")
     details = [_content_text(item) for item in objects(call.get("content"))]

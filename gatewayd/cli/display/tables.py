@@ -68,18 +68,23 @@ def tree(parents: Mapping[str, str | None]) -> list[tuple[str, str]]:
     return drawn
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str) -> None:
-    """Names must stay whole to be copied, so only the last column is cut to fit, or moved to a line of its own."""
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str, expendable: Sequence[str] = ()
+) -> None:
+    """Names must stay whole to be copied, so only the last column is cut to fit, or moved to a line of its own.
+
+    The `expendable` columns are left out, in that order, while the others would wrap.
+    """
     cells = [["" if cell is None else one_line(cell) for cell in row] for row in rows]
     if not on_terminal():
         click.echo("".join("\t".join(row) + "\n" for row in cells), nl=False)
     elif cells:
-        _draw(headers, cells)
+        _draw(headers, cells, expendable)
     else:
         tell(if_empty)
 
 
-def _draw(headers: Sequence[str], rows: list[list[str]]) -> None:
+def _draw(headers: Sequence[str], rows: list[list[str]], expendable: Sequence[str]) -> None:
     from rich.cells import cell_len, set_cell_size
     from rich.console import Console
     from rich.text import Text
@@ -87,6 +92,10 @@ def _draw(headers: Sequence[str], rows: list[list[str]]) -> None:
     console = Console()
     *widths, last_width = (max(map(cell_len, column)) + _GAP for column in zip(headers, *rows, strict=True))
     room = console.width - sum(widths)
+    if room + _GAP < 0 and expendable:
+        kept = [index for index, header in enumerate(headers) if header != expendable[0]]
+        _draw([headers[index] for index in kept], [[row[index] for index in kept] for row in rows], expendable[1:])
+        return
     fits = room >= min(last_width - _GAP, _LEAST_LAST_COLUMN)
     page = Text()  # which, unlike a string, is never read as markup
     for row in (headers, *rows):
