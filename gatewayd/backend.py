@@ -55,6 +55,15 @@ class Traits:
 
 
 @dataclass(frozen=True)
+class Captured:
+    """What came of a command that is no agent."""
+
+    status: int | None  # negative for a signal; None: it had not exited when its time was up
+    stdout: bytes
+    stderr: bytes  # only its end
+
+
+@dataclass(frozen=True)
 class OpenedSession:
     record_id: str
     session_id: str
@@ -233,8 +242,8 @@ class Backend(Protocol):
     def traits(self, agent_id: str, agent_name: str | None) -> Traits:
         """`agent_name` is from its `agentInfo`."""
 
-    async def capture(self, launch: Launch, seconds: float) -> bytes:
-        """The output of a command that is no agent. It runs under a lease, and all that it starts ends with it."""
+    async def capture(self, launch: Launch, seconds: float, stdin: bytes = b"") -> Captured:
+        """Run a command that is no agent. It runs under a lease, and all that it starts ends with it."""
 
     def cancel_turn(self, runtime: Runtime) -> None:
         """Ask the agent to stop its turn. Signals nothing."""

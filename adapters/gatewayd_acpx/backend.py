@@ -9,6 +9,7 @@ import msgspec
 from gatewayd.backend import (
     BackendHost,
     Bookmark,
+    Captured,
     Launch,
     LeftRuntime,
     OpenedSession,
@@ -46,8 +47,8 @@ class AcpxBackend:
     def traits(self, agent_id: str, agent_name: str | None) -> Traits:
         return traits_of(agent_id, agent_name)
 
-    async def capture(self, launch: Launch, seconds: float) -> bytes:
-        return await self._controller.capture(launch, seconds)
+    async def capture(self, launch: Launch, seconds: float, stdin: bytes = b"") -> Captured:
+        return await self._controller.capture(launch, seconds, stdin)
 
     def cancel_turn(self, runtime: Runtime) -> None:
         self._controller.cancel_turn(runtime.lease_id)

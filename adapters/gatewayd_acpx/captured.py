@@ -1,6 +1,7 @@
 """The output of a command that runs under a lease, and is no agent."""
 
 import asyncio
+import signal
 
 import anyio
 
@@ -14,15 +15,20 @@ _LAST_OUTPUT_SECONDS = 0.5  # something that it started may hold its stdout open
 class CapturedOutput:
     def __init__(self) -> None:
         self.lines: list[bytes] = []
+        self.status: int | None = None
         self._size = 0
         self._ended = asyncio.Event()
 
-    async def until_exit(self, process: WrappedProcess) -> None:
+    async def until_exit(self, process: WrappedProcess, stdin: bytes) -> None:
         process.let_go()
+        if stdin and not process.channel.writer.is_closing():
+            process.channel.writer.write(stdin)
         process.channel.writer.close()  # or a start-up file that asks a question would wait for the answer
-        await process.next_report()
+        event, number = await process.next_report()
+        self.status = number if event == "exited" else -signal.SIGKILL  # nothing else ends a wrapper first
         with anyio.move_on_after(_LAST_OUTPUT_SECONDS):
             await self._ended.wait()
+            await process.stderr.ended.wait()
 
     def receive(self, messages: list[bytes]) -> None:
         self._size += sum(map(len, messages))

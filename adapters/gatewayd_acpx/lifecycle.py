@@ -13,7 +13,7 @@ import anyio
 import structlog
 from msgspec.structs import replace
 
-from gatewayd.backend import BackendHost, Bookmark, Launch, OpenedSession, RuntimeEvents
+from gatewayd.backend import BackendHost, Bookmark, Captured, Launch, OpenedSession, RuntimeEvents
 from gatewayd.codec import decode_as, encode_record
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
@@ -74,13 +74,13 @@ class AcpxLifecycleController:
                 return held.runtime
             raise held.runtime.with_stderr("start_timeout", f"did not answer `initialize` within {timeout:g} s")
 
-    async def capture(self, launch: Launch, seconds: float) -> bytes:
+    async def capture(self, launch: Launch, seconds: float, stdin: bytes) -> Captured:
         output = CapturedOutput()
         async with self._started(launch, None, output) as held:
             with anyio.move_on_after(seconds):
-                await output.until_exit(held.process)
+                await output.until_exit(held.process, stdin)
             await self.close_session(held.lease.lease_id, discard_persistent_state=True, reason="command-ended")
-        return b"".join(output.lines).removesuffix(b"\n")
+        return Captured(output.status, b"".join(output.lines).removesuffix(b"\n"), held.process.stderr.tail)
 
     @contextlib.asynccontextmanager
     async def _started(

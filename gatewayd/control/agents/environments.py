@@ -125,7 +125,7 @@ class Environments:
         try:
             shell = os.environ.get("SHELL") or pwd.getpwuid(os.getuid()).pw_shell
             command = (shell, "-l", "-i", "-c", f"echo {_MARKER}; /usr/bin/env -0")
-            output = await self._backend.capture(
+            captured = await self._backend.capture(
                 Launch("login-shell", command, os.path.expanduser("~"), own, {}), LOGIN_SHELL_SECONDS
             )
         except (GatewayError, KeyError) as error:  # KeyError: the user has no entry in /etc/passwd
@@ -133,5 +133,5 @@ class Environments:
             return {}
         finally:
             self._shell_ran_at = self._clock()
-        *assignments, _ = os.fsdecode(output).partition(f"{_MARKER}\n")[2].split("\0")
+        *assignments, _ = os.fsdecode(captured.stdout).partition(f"{_MARKER}\n")[2].split("\0")
         return {name: value for name, _, value in (each.partition("=") for each in assignments)}
