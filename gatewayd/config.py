@@ -6,6 +6,7 @@ import re
 import shlex
 import tomllib
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, field
@@ -64,6 +65,34 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
+def _argv(command: list[str] | str | None) -> list[str]:
+    words = shlex.split(command) if isinstance(command, str) else command or []
+    return [os.path.expanduser(word) if word.startswith("~/") else word for word in words]
+
+
+def _check_command(command: list[str] | str | None) -> None:
+    try:
+        argv = _argv(command)
+    except ValueError as error:
+        raise ValueError(f"Expected `command` to split as a shell would: {error}") from None
+    if command is not None and not (argv and argv[0]):
+        raise ValueError("Expected `command` to name a program")
+    if any("\0" in word for word in argv):
+        raise ValueError("Expected `command` to hold no NUL")
+
+
+def _check_public_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        address = Address(parts.hostname or "", parts.port or 0)
+    except ValueError:
+        address = None
+    if not (address and address.host and re.fullmatch(r"https?://[\w.:\[\]-]+/?", url, re.ASCII)):
+        raise ValueError('Expected `public_url` to be "https://HOST" or "https://HOST:PORT", with no path')
+    if parts.scheme == "http" and not address.is_loopback:
+        raise ValueError("Expected `public_url` to be https, or log-ins would cross the network in the clear")
+
+
 class AgentConfig(Section, frozen=True):
     command: list[str] | str | None = None  # None: the catalogue's
     env: dict[str, str] = field(default_factory=dict)
@@ -73,17 +102,11 @@ class AgentConfig(Section, frozen=True):
     watch: tuple[str, ...] | None = None  # its program, log-in and settings files; None: what the backend knows
 
     def __post_init__(self) -> None:
-        try:
-            argv = self.argv
-        except ValueError as error:
-            raise ValueError(f"Expected `command` to split as a shell would: {error}") from None
-        if self.command is not None and not (argv and argv[0]):
-            raise ValueError("Expected `command` to name a program")
+        _check_command(self.command)
 
     @property
     def argv(self) -> list[str]:
-        words = shlex.split(self.command) if isinstance(self.command, str) else self.command or []
-        return [os.path.expanduser(word) if word.startswith("~/") else word for word in words]
+        return _argv(self.command)
 
 
 _UNCONFIGURED_AGENT = AgentConfig()
@@ -141,16 +164,43 @@ class WebConfig(Section, frozen=True):
     tls_cert: str | None = None
     tls_key: str | None = None
     behind_tls_proxy: bool = False
+    public_url: str | None = None  # by which other devices reach the console
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.tls_key and not self.tls_cert:
             raise ValueError("Expected `tls_cert` beside `tls_key`")
+        if self.public_url is not None:
+            _check_public_url(self.public_url)
+
+    @property
+    def public_origin(self) -> str | None:
+        return self.public_url and self.public_url.rstrip("/")
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        public = urlsplit(self.public_url).hostname if self.public_url else None
+        return (*self.allowed_hosts, public) if public else self.allowed_hosts
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        """With the console's own, as a proxy may pass on another Host than the browser sent."""
+        return (*self.allowed_origins, self.public_url) if self.public_url else self.allowed_origins
 
 
 class NotifyConfig(Section, frozen=True):
+    command: list[str] | str | None = None
+    urls: tuple[str, ...] = ()  # Apprise's; they hold secrets
+    desktop: bool = True
     delay: Duration = Duration(10)
+
+    def __post_init__(self) -> None:
+        _check_command(self.command)
+
+    @property
+    def argv(self) -> list[str]:
+        return _argv(self.command)
 
 
 class Config(Section, frozen=True):

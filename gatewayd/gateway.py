@@ -29,6 +29,9 @@ from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.approvals.policy import Policy
 from gatewayd.control.changes import Changes
 from gatewayd.control.endings import Endings
+from gatewayd.control.notifying.checking import NotifierChecks
+from gatewayd.control.notifying.notifiers import Notifiers
+from gatewayd.control.notifying.outbox import Outbox
 from gatewayd.control.opening import Opening
 from gatewayd.control.overview import Overview
 from gatewayd.control.runs.ledger import Ledger
@@ -148,6 +151,11 @@ class Gateway:
         self.messaging = Messaging(scheduler, sending, guards, inheritance, brought, logins)
         self.results = Results(ledger, scheduler, attention)
 
+        notifiers = Notifiers(backend, environments, settings)
+        outbox = Outbox(notifiers, brought, self.console_url, tasks)
+        attention.listeners.add(outbox.post)
+        self.notifier_checks = NotifierChecks(notifiers, self.console_url)
+
         self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, tasks)
         self.opening = Opening(sessions, brought, supervisor, waker, options, self.endings)
         self.changes = Changes(sessions, supervisor, waker, options, self.endings)
@@ -165,8 +173,13 @@ class Gateway:
             ledger,
             scheduler,
             recovery,
+            outbox,
         )
         self.transfers = Transfers(store, sessions, catalogue, scheduler, tasks)
+
+    def console_url(self) -> str | None:
+        """For a link that may be opened on another device."""
+        return self.web_url and (self.settings.current.web.public_origin or self.web_url)
 
     async def start(self, handed_over: bytes | None) -> None:
         """Take up where the last daemon left off. `handed_over` is what its `hand_over` returned."""

@@ -19,13 +19,18 @@ class Checks(Model):
     checks: list[Check]
 
 
+class CheckParams(Params, kw_only=True):
+    notify: bool = False
+
+
 @method("gateway.check", changes=True)  # it reads the whole database, which is not for viewers to set off
-async def check_gateway(call: Call, params: Params) -> Checks:
-    """Check the config, the files' permissions, the disk, the database and the port."""
+async def check_gateway(call: Call, params: CheckParams) -> Checks:
+    """Check the config, permissions, disk, database, port and notifiers. `notify` sends each notifier a test."""
     gateway = call.gateway
     checks = await to_thread.run_sync(check_files, gateway.paths, gateway.settings.current)
     inherited = await to_thread.run_sync(check_starter) if gateway.started_by_client else []
-    return Checks([*checks, _check_port(gateway), *inherited])
+    notifiers = await gateway.notifier_checks.check(call.client.env, send=params.notify)
+    return Checks([*checks, _check_port(gateway), *notifiers, *inherited])
 
 
 def _check_port(gateway: Gateway) -> Check:

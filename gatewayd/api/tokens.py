@@ -52,13 +52,15 @@ class LinkParams(Params, kw_only=True):
 class Link(Model):
     url: str
     code: str
+    public_url: str | None  # the same link at `web.public_url`
 
 
 def console_link(gateway: Gateway, role: TokenRole, issuer: Token | None) -> Link:
     if gateway.web_url is None:
         raise Refused("not_listening", "The console needs the WebSocket listener, and `listen` is off.")
     code = gateway.tokens.link(role, issuer)
-    return Link(f"{gateway.web_url}/#code={code}", code)
+    public = gateway.settings.current.web.public_origin
+    return Link(f"{gateway.web_url}/#code={code}", code, public and f"{public}/#code={code}")
 
 
 @method("tokens.link", changes=False)

@@ -47,6 +47,9 @@ def _check_config(paths: Paths, in_force: Config | None) -> Iterator[Check]:
     elif mode & stat.S_IROTH and any(agent.env for agent in config.agents.values()):
         message = f"Any user can read the agents' `env`. If it holds keys, run `chmod 600 {quoted}`."
         yield Check("config", "warning", message, "config_readable")
+    elif mode & stat.S_IROTH and config.notify.urls:
+        message = f"Any user can read `notify.urls`, and so use those services as you. Run `chmod 600 {quoted}`."
+        yield Check("config", "warning", message, "config_readable")
 
 
 def _permission_problems(paths: Paths) -> Iterator[Check]:

@@ -15,6 +15,7 @@ from gatewayd.control.agents.processes import Processes
 from gatewayd.control.agents.requests import REPEATABLE
 from gatewayd.control.agents.spares import Spares
 from gatewayd.control.agents.supervisor import Supervisor
+from gatewayd.control.notifying.outbox import Outbox
 from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.runs.recovery import Recovery
 from gatewayd.control.runs.scheduler import Scheduler
@@ -25,6 +26,7 @@ from gatewayd.errors import ParseError, Refused
 from gatewayd.store.gate import WriteGate
 
 _WAIT_SECONDS = 15
+_NOTIFYING_SECONDS = 5  # of that wait; a notifier that hangs gets no more
 _GRACE_SECONDS = 30  # whatever `adopt_grace` says: the next daemon is known to be coming
 _SESSION, _RUN = "session ", "run "
 
@@ -48,6 +50,7 @@ class Succession:
     ledger: Ledger
     scheduler: Scheduler
     recovery: Recovery
+    outbox: Outbox
 
     async def take_over(self, handed_over: bytes | None) -> None:
         brought = {}
@@ -66,8 +69,9 @@ class Succession:
         try:
             self.spares.drop_all("restart")
             self.keeper.renew_notes()
+            sent_by = anyio.current_time() + _NOTIFYING_SECONDS
             with anyio.move_on_after(_WAIT_SECONDS):
-                while not self._is_a_good_moment():
+                while not self._is_a_good_moment() or (self.outbox.is_busy and anyio.current_time() < sent_by):
                     await asyncio.sleep(0.01)
             self._check_nothing_would_be_lost()
             self.scheduler.store_endings_and_wake_parents()

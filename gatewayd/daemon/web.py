@@ -83,9 +83,9 @@ class Web:
     def _route(self, channel: WebSocketChannel, request: Request) -> Response:
         web, headers = self._gateway.settings.current.web, request.headers
         local_address = channel.writer.get_extra_info("sockname")[0]
-        if not host_is_ours(headers, (*self._own_names, local_address, *web.allowed_hosts)):
+        if not host_is_ours(headers, (*self._own_names, local_address, *web.hosts)):
             return _response(HTTPStatus.FORBIDDEN, "This Host is not the gateway's; see `web.allowed_hosts`.")
-        if not origin_is_ours(headers, web.allowed_origins):
+        if not origin_is_ours(headers, web.origins):
             return _response(HTTPStatus.FORBIDDEN, "This Origin is not allowed; see `web.allowed_origins`.")
         path = request.path.partition("?")[0]
         if request.method not in (methods := ("GET",) if path == "/acp" else ("GET", "HEAD")):

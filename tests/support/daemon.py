@@ -65,6 +65,7 @@ class Daemon:
         document = {"default_agent": "scripted", "listen": "127.0.0.1:0", **settings}
         document["agents"] = {"scripted": self.agent(setup), **settings.get("agents", {})}
         document["runtime"] = {"kill_grace": 0.5, **settings.get("runtime", {})}
+        document["notify"] = {"desktop": False, **settings.get("notify", {})}  # it would be the developer's
         self.config.write_text("".join(f"{name} = {toml(value)}\n" for name, value in document.items()))
 
     async def spawn(self, *words, after=(), env=None, **options):

@@ -6,9 +6,16 @@ import click
 
 from gatewayd.cli.commands.completion import complete_token
 from gatewayd.cli.common import connect, gateway_options, json_option
+from gatewayd.cli.display.qr import print_qr
 from gatewayd.cli.display.tables import print_table, when
 from gatewayd.cli.display.text import one_line, print_json, tell
 from gatewayd.client.target import Target
+
+_ONLY_HERE = (
+    "A phone cannot open it: it is a loopback address, which only this machine reaches. Put an HTTPS proxy or tunnel "
+    "in front of the port (`tailscale serve`, say), set `public_url` under [web] in the config to its address, and run "
+    "`gatewayd restart`."
+)
 
 
 @click.group()
@@ -75,21 +82,34 @@ def revoke(target: Target, name: str, as_json: bool) -> None:
 @click.command()
 @click.option("--viewer", is_flag=True, help="Log in as a viewer, who can only read and watch.")
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
+@click.option("--qr", is_flag=True, help="Print the link as a QR code, for a phone.")
 @gateway_options
 @json_option
-def console(target: Target, viewer: bool, no_browser: bool, as_json: bool) -> None:
+def console(target: Target, viewer: bool, no_browser: bool, qr: bool, as_json: bool) -> None:
     """Open the web console, logged in."""
     link = connect(target).call("tokens.link", role="viewer" if viewer else None)
     if target.url:  # behind a proxy or a tunnel, the gateway does not know the address that reaches it
         reached = urlsplit(target.url)
         link["url"] = f"{reached.scheme.replace('ws', 'http')}://{reached.netloc}/#{urlsplit(link['url']).fragment}"
+    if qr:
+        link["url"] = link.get("publicUrl") or link["url"]
     if as_json:
         return print_json(link)
+    if qr:
+        print_qr(link["url"])
     click.echo(one_line(link["url"]))
     tell("This link logs in once, within ten minutes.")
-    if not no_browser:
+    if qr and _is_loopback(link["url"]):
+        tell(_ONLY_HERE)
+    if not (no_browser or qr):
         import webbrowser
 
         if not webbrowser.open(link["url"]):
             tell("No browser could be opened here; paste the link into one.")
     return None
+
+
+def _is_loopback(url: str) -> bool:
+    from gatewayd.config import Address
+
+    return Address(urlsplit(url).hostname or "", 0).is_loopback

@@ -38,15 +38,16 @@ _STATUS_WIDTH, _NAME_WIDTH = 8, 16
     show_default=True,
     help="How long each agent may take to open a session.",
 )
+@click.option("--notify", is_flag=True, help="Send a test notification through each notifier.")
 @json_option
 @gateway_options
-def doctor(target: Target, agents: tuple[str, ...], timeout: float, as_json: bool) -> None:
+def doctor(target: Target, agents: tuple[str, ...], timeout: float, notify: bool, as_json: bool) -> None:
     """Start each agent, check the installation, and say what is wrong.
 
     The exit status is 1 if a check failed. Warnings do not count.
     """
     checks = []
-    for check in _checks(target, agents, timeout):
+    for check in _checks(target, agents, timeout, notify):
         checks.append(check)
         if not as_json:
             _show(check)
@@ -58,7 +59,7 @@ def doctor(target: Target, agents: tuple[str, ...], timeout: float, as_json: boo
     sys.exit(1 if failed else 0)
 
 
-def _checks(target: Target, agents: tuple[str, ...], timeout: float) -> Iterator[_Check]:
+def _checks(target: Target, agents: tuple[str, ...], timeout: float, notify: bool) -> Iterator[_Check]:
     try:
         client, status = connect_for_status(target, start=True)
     except GatewayError as error:
@@ -68,7 +69,7 @@ def _checks(target: Target, agents: tuple[str, ...], timeout: float) -> Iterator
         return
     yield _check_daemon(target, status)
     try:
-        yield from client.call("gateway.check")["checks"]
+        yield from client.call("gateway.check", **({"notify": True} if notify else {}))["checks"]
         listed = client.call("agents.list")
     except GatewayError as error:
         yield _failure("daemon", error)

@@ -1,0 +1,1 @@
+"""Sending notifications. When to send one is for `sessions/attention.py` to say."""
