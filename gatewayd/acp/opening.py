@@ -171,7 +171,8 @@ def _setup(call: Call, params: acp.NewSession) -> EditorSetup:
     stored: Json = {} if params.system_prompt is None else {"system_prompt": params.system_prompt}
     if (paths := params.additional_directories) is not None:
         stored["additional_directories"] = tuple(absolute_directory(path, "additionalDirectories") for path in paths)
-    return EditorSetup(call.client, params.cwd, stored, acp.for_agent(call.request.params, *_STORED_PARAMS))
+    for_agent = dict(acp.for_agent(call.request.params, *_STORED_PARAMS).items())  # a smaller copy, as it is kept
+    return EditorSetup(call.client, params.cwd, stored, for_agent)
 
 
 @acp_method("session/close", changes=True)

@@ -1,6 +1,7 @@
 """An ACP client's attachment to a session, under the id that this client knows it by."""
 
 import asyncio
+from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
@@ -33,7 +34,7 @@ class AcpViewer(Viewer):
         self.is_told_to_stop = False  # since its last `/follow` began
         self._replaying_from: int | None = None
         self._terminals: TerminalsAsText | None = None
-        self._around = repeat((_UPDATE_BEGINS % encode(session_id), b"}}"))
+        self._around: Iterator[tuple[bytes, bytes]] | None = None  # most attachments are never sent anything
 
     @property
     def answers_requests(self) -> bool:
@@ -127,6 +128,9 @@ class AcpViewer(Viewer):
         return self._terminals.convert(entries)
 
     def _wrapped(self, entries: list[bytes]) -> list[bytes]:
+        if not entries:
+            return []
+        self._around = self._around or repeat((_UPDATE_BEGINS % encode(self.session_id), b"}}"))
         return list(map(bytes.join, entries, self._around))
 
     def _addressed(self, params: Any) -> Any:
