@@ -204,7 +204,6 @@ class Ledger:
 
     def _end_in_tail(self, run: Run, tail: Tail) -> None:
         """The usual ending follows from the agent's answer alone, and that is in its spool."""
-
         run.record.last_seq = run.session.feed.head + 1
         self._store.runs.save_with(tail, run.session.row_id, run.record)
         self._sessions.touch(run.session)
