@@ -152,7 +152,7 @@ class Gateway:
         self.results = Results(ledger, scheduler, attention)
 
         notifiers = Notifiers(backend, environments, settings)
-        outbox = Outbox(notifiers, brought, self.console_url, tasks)
+        outbox = Outbox(attention, notifiers, brought, self.console_url, tasks)
         attention.listeners.add(outbox.post)
         self.notifier_checks = NotifierChecks(notifiers, self.console_url)
 

@@ -71,7 +71,7 @@ class Succession:
             self.keeper.renew_notes()
             sent_by = anyio.current_time() + _NOTIFYING_SECONDS
             with anyio.move_on_after(_WAIT_SECONDS):
-                while not self._is_a_good_moment() or (self.outbox.is_busy and anyio.current_time() < sent_by):
+                while not self._is_a_good_moment() or (anyio.current_time() < sent_by and self.outbox.is_busy):
                     await asyncio.sleep(0.01)
             self._check_nothing_would_be_lost()
             self.scheduler.store_endings_and_wake_parents()

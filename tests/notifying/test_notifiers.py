@@ -149,3 +149,16 @@ async def test_a_restart_lets_one_finish(daemon):
 
     assert (await daemon.cli("restart"))[0] == 0
     assert [each["key"] for each in recorded(daemon)] == ["main"]
+
+
+async def test_a_restart_does_not_lose_an_ending_that_is_about_to_be_told(daemon):
+    await daemon.start(notify={"command": RECORDER})
+    client = await daemon.connect()
+    await end_unwatched(client, "main")
+
+    async def is_unread():
+        return (await client.call("sessions.list"))["sessions"][0]["unread"]
+
+    await until(is_unread)
+    assert (await daemon.cli("restart"))[0] == 0
+    assert [each["key"] for each in recorded(daemon)] == ["main"]

@@ -8,7 +8,7 @@ import structlog
 
 from gatewayd.control.notifying.notification import Notification, about
 from gatewayd.control.notifying.notifiers import Notifier, Notifiers
-from gatewayd.control.sessions.attention import Event
+from gatewayd.control.sessions.attention import Attention, Event
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.session import Session
 from gatewayd.tasks import Tasks, explain
@@ -21,8 +21,14 @@ log = structlog.get_logger()
 
 class Outbox:
     def __init__(
-        self, notifiers: Notifiers, brought: BroughtBySession, console_url: Callable[[], str | None], tasks: Tasks
+        self,
+        attention: Attention,
+        notifiers: Notifiers,
+        brought: BroughtBySession,
+        console_url: Callable[[], str | None],
+        tasks: Tasks,
     ) -> None:
+        self._attention = attention
         self._notifiers = notifiers
         self._brought = brought
         self._console_url = console_url
@@ -32,7 +38,9 @@ class Outbox:
 
     @property
     def is_busy(self) -> bool:
-        return self._unsent.total() > 0
+        """Whether a notification would be lost if this daemon ended now."""
+        due = (self._notifiers.in_force(self._brought.of(each).env) for each in self._attention.about_to_be_told())
+        return self._unsent.total() > 0 or any(due)
 
     def post(self, event: Event, session: Session) -> None:
         env = self._brought.of(session).env

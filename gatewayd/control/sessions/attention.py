@@ -50,6 +50,10 @@ class Attention:
             seconds = min(self._settings.current.notify.delay, RECONNECT_SECONDS)
             self._endings[session] = self._later(seconds, tell_if_still_unread)
 
+    def about_to_be_told(self) -> list[Session]:
+        """Their endings are only in this daemon's memory."""
+        return [session for session in self._endings if session.record.unread]
+
     def looked_at(self, session: Session, client: Client) -> None:
         def save() -> None:
             with unless_store_fails():
