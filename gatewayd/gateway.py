@@ -144,7 +144,7 @@ class Gateway:
         parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, accounts, brought)
         self.scheduler = scheduler = Scheduler(parts, settings, tasks)
         self.sending = sending = Sending(scheduler, ledger, store.runs, tasks)
-        recovery = Recovery(backend, store.journal, sessions, keeper, supervisor, adopter, ledger, scheduler)
+        recovery = Recovery(backend, store.journal, sessions, attention, keeper, supervisor, adopter, ledger, scheduler)
 
         guards = Guards(sessions, ledger, approvals, settings)
         self.spawning = Spawning(sessions, scheduler, sending, guards, inheritance, brought, catalogue)
@@ -183,7 +183,6 @@ class Gateway:
 
     async def start(self, handed_over: bytes | None) -> None:
         """Take up where the last daemon left off. `handed_over` is what its `hand_over` returned."""
-        self.attention.expect_clients()
         await self._succession.take_over(handed_over)
         if self.started_by_client:
             self.brought.expect_editors()

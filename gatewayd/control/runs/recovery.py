@@ -8,6 +8,7 @@ from gatewayd.control.agents.keeping import Keeper
 from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.runs.scheduler import Scheduler
+from gatewayd.control.sessions.attention import Attention
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.shapes import Json
@@ -22,6 +23,7 @@ class Recovery:
     backend: Backend
     journal: Journal
     sessions: Sessions
+    attention: Attention
     keeper: Keeper
     supervisor: Supervisor
     adopter: Adopter
@@ -32,7 +34,8 @@ class Recovery:
         """Nothing enters a journal before its spool has been read, so each entry gets the seq that clients saw."""
         self.scheduler.accepting = False
         unanswered = self._reload_loose_ends()
-        agents = await self.adopter.adopt()
+        if agents := await self.adopter.adopt():
+            self.attention.expect_clients()
         for each in agents:  # ancestors first, since a child's ending may write to its parent's journal
             await self._catch_up(each)
         adopted = {each.agent.session: each for each in agents if each.is_adopted}
