@@ -39,7 +39,8 @@ async def follow(
     if run:
         gateway.sending.name(run, key)
     if not is_repeat:  # a bridge that has lost its link is being sent the rest anyway
-        await viewer.send_again_what_it_may_have_dropped(attachments.control_entries(session))
+        turn_began = run.record.first_seq if run else None
+        await viewer.send_again_what_it_may_have_dropped(attachments.control_entries(session), turn_began)
     if viewer.open_prompts == 1 and not is_repeat:  # else it is showing what it has been offered
         gateway.approvals.offer_pending(viewer)
     waiting = gateway.approvals.waiting_under(session)

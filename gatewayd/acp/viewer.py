@@ -9,6 +9,7 @@ from gatewayd.access.client import Client
 from gatewayd.access.withheld import shows_terminals
 from gatewayd.acp.capabilities import for_client, supported_entries
 from gatewayd.acp.replay import history
+from gatewayd.acp.retelling import open_tool_calls, with_prompts_as_notices
 from gatewayd.acp.terminals import TerminalsAsText
 from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
 from gatewayd.codec import encode
@@ -92,23 +93,30 @@ class AcpViewer(Viewer):
         await self.caught_up()
         self.client.peer.notify(ALL_OFFERED, {"sessionId": self.session_id})
 
-    async def replay(self, controls: list[bytes], notices: list[bytes], after: int = 0) -> None:
+    async def replay(
+        self, controls: list[bytes], notices: list[bytes], after: int = 0, *, in_prompt: bool = False
+    ) -> None:
         """Send the history up to this viewer's position. Call it before `start`."""
         self._replaying_from = after
         async for entries in history(self.feed, after, self.position, self.client.capabilities):
             await self._channel.drained()
             if not self.attached:
                 return
-            self.send(self._wrapped(self._without_terminals(entries)))
+            told = with_prompts_as_notices(entries) if in_prompt else entries
+            self.send(self._wrapped(self._without_terminals(told)))
         self._replaying_from = None
         self.send(self._wrapped(notices + supported_entries(controls, self.client.capabilities)))
 
-    async def send_again_what_it_may_have_dropped(self, controls: list[bytes]) -> None:
+    async def send_again_what_it_may_have_dropped(self, controls: list[bytes], turn_began: int | None) -> None:
+        if turn_began and turn_began <= self.shown:
+            self.send(
+                self._wrapped(await open_tool_calls(self.feed, turn_began - 1, self.shown, self.client.capabilities))
+            )
         await self.caught_up()
         if self.shown < self.position:
             self.started, self._terminals = False, None
             try:
-                await self.replay(controls, [], self.shown)
+                await self.replay(controls, [], self.shown, in_prompt=True)
             finally:
                 self._replaying_from = None
                 self.start()
