@@ -1,18 +1,16 @@
 """Coming back to a session in an editor that shows nothing outside a prompt of its own: the notices, and `/follow`."""
 
 import asyncio
-import shlex
 
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.rejoining import rejoin
 from gatewayd.acp.viewer import AcpViewer
+from gatewayd.acp.waiting import what_waits, where_to_answer
 from gatewayd.api.call import Call
 from gatewayd.control.approvals.approval import Approval
 from gatewayd.control.runs.run import Run
 from gatewayd.gateway import Gateway
-from gatewayd.shapes import dig
 
-_TITLE_CHARACTERS = 200
 _LOOK_AGAIN_SECONDS = 0.05
 
 
@@ -22,7 +20,7 @@ def what_goes_on(gateway: Gateway, viewer: AcpViewer) -> list[bytes]:
     if not (session.active or waiting):
         return []
     sentences = ["A turn is still running in this session."] if session.active else []
-    sentences += [_what_waits(waiting)] if waiting else []
+    sentences += [what_waits(waiting)] if waiting else []
     if viewer.answers_requests:
         sentences.append(_how_to_answer(viewer, waiting) if waiting else "Send /follow to see the rest of it.")
     return [viewer.notice("turn_running" if session.active else "waiting", " ".join(sentences))]
@@ -43,9 +41,6 @@ async def follow(
         await viewer.send_again_what_it_may_have_dropped(attachments.control_entries(session), turn_began)
     if viewer.open_prompts == 1 and not is_repeat:  # else it is showing what it has been offered
         gateway.approvals.offer_pending(viewer)
-    waiting = gateway.approvals.waiting_under(session)
-    if not all(viewer.can_answer(each.method, each.request) for each in waiting):
-        viewer.tell("waiting", f"{_what_waits(waiting)} {_how_to_answer(viewer, waiting)}")
     if run is None:
         await _until_answered(gateway, viewer)
         run = gateway.scheduler.active_run(session)
@@ -66,16 +61,7 @@ async def _until_answered(gateway: Gateway, viewer: AcpViewer) -> None:
         await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
 
-def _what_waits(waiting: list[Approval]) -> str:
-    asked = waiting[0].asked
-    about = " ".join(str(asked.get("message") or dig(asked, "toolCall", "title") or "").split())[:_TITLE_CHARACTERS]
-    what = "A question" if waiting[0].kind == "question" else "A permission request"
-    more = f" and {len(waiting) - 1} more are" if len(waiting) > 1 else " is"
-    return f"{what}{f' ({about})' if about else ''}{more} waiting for you."
-
-
 def _how_to_answer(viewer: AcpViewer, waiting: list[Approval]) -> str:
     if all(viewer.can_answer(each.method, each.request) for each in waiting):
         return "Send /follow to answer here."
-    command = shlex.join(["gatewayd", "attach", viewer.session.key])
-    return f"This editor cannot show a question: run `{command}`, or use the console. /follow shows the rest."
+    return f"{where_to_answer(viewer.session)} Send /follow to see the rest."

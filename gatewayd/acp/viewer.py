@@ -11,9 +11,11 @@ from gatewayd.acp.capabilities import for_client, supported_entries
 from gatewayd.acp.replay import history
 from gatewayd.acp.retelling import open_tool_calls, with_prompts_as_notices
 from gatewayd.acp.terminals import TerminalsAsText
+from gatewayd.acp.waiting import what_waits, where_to_answer
 from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
 from gatewayd.codec import encode
 from gatewayd.control.agents.unclaimed import with_request_id
+from gatewayd.control.approvals.approval import Approval
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.control.transcript.entries import notice_entries, update_entry
 from gatewayd.errors import Disconnected
@@ -43,6 +45,10 @@ class AcpViewer(Viewer):
 
     def can_answer(self, method: str, params: Json) -> bool:
         return self.client.accepts(method, params)
+
+    def cannot_be_asked(self, approval: Approval) -> None:
+        if self.open_prompts:  # which would seem to hang
+            self.tell("waiting", f"{what_waits([approval])} {where_to_answer(self.session)}")
 
     def render(self, batch: Batch) -> list[bytes]:
         if batch.role == "end":

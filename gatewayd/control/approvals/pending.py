@@ -111,7 +111,9 @@ class Approvals:
         return {"action": "decline"} if is_declined else None
 
     def _offer(self, approval: Approval, viewer: Viewer) -> None:
-        if viewer.answers_requests and viewer.can_answer(approval.method, approval.request):
+        if not viewer.can_answer(approval.method, approval.request):
+            viewer.cannot_be_asked(approval)
+        elif viewer.answers_requests:
             offers, task = self._open[approval], self._tasks.spawn(self._await_answer(approval, viewer))
             offers[task] = viewer
             task.add_done_callback(offers.pop)

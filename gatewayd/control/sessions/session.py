@@ -1,13 +1,16 @@
 """A session while something is using it, and the clients that use it."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatewayd.access.client import Client
 from gatewayd.control.transcript.feed import Feed, Follower
 from gatewayd.control.transcript.loose_ends import LooseEnds
 from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord, SessionRecord
+
+if TYPE_CHECKING:
+    from gatewayd.control.approvals.approval import Approval
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -68,6 +71,9 @@ class Viewer(Follower):
 
     def relay(self, method: str, params: Any) -> None:
         """Pass on a notification from the agent that is not an update."""
+
+    def cannot_be_asked(self, approval: "Approval") -> None:
+        """Something waits that it has no way to answer."""
 
     @property
     def answers_requests(self) -> bool:

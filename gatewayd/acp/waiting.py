@@ -1,0 +1,22 @@
+"""The sentences that tell an editor's user what waits, and where to answer what the editor cannot show."""
+
+import shlex
+
+from gatewayd.control.approvals.approval import Approval
+from gatewayd.control.sessions.session import Session
+from gatewayd.shapes import dig
+
+_TITLE_CHARACTERS = 200
+
+
+def what_waits(waiting: list[Approval]) -> str:
+    asked = waiting[0].asked
+    about = " ".join(str(asked.get("message") or dig(asked, "toolCall", "title") or "").split())[:_TITLE_CHARACTERS]
+    what = "A question" if waiting[0].kind == "question" else "A permission request"
+    more = f" and {len(waiting) - 1} more are" if len(waiting) > 1 else " is"
+    return f"{what}{f' ({about})' if about else ''}{more} waiting for you."
+
+
+def where_to_answer(session: Session) -> str:
+    command = shlex.join(["gatewayd", "attach", session.key])
+    return f"This editor cannot show a question: run `{command}`, or use the console."
