@@ -1,9 +1,18 @@
 """What the tests with real agents do as an editor."""
 
-from tests.support.waiting import until
+import json
+
+from tests.support.waiting import is_running, until
 
 REQUEST_PERMISSION = "session/request_permission"
 PATIENCE = 120  # a real agent takes seconds to start on a quiet machine
+QUESTION = {
+    "question": "Which colour?",
+    "header": "Colour",
+    "options": [{"label": "Red", "description": "Warm."}, {"label": "Blue", "description": "Cool."}],
+    "multiSelect": False,
+}
+ASK_A_QUESTION = f"call AskUserQuestion {json.dumps({'questions': [QUESTION]})}"  # a prompt for Claude
 
 
 def allow_once(params):
@@ -53,3 +62,24 @@ async def find_session_tools(editor, session, agent):
 
 def asked_about(editor):
     return [request["params"]["toolCall"]["title"] for request in editor.messages(REQUEST_PERMISSION)]
+
+
+async def answer_from_a_shell(daemon, key, choice):
+    """Of Claude's question, whose field `approvals list` names."""
+    status, listed, err = await daemon.cli("approvals", "list")
+    assert (status, QUESTION["question"] in listed, "question_0" in listed) == (0, True, True), listed + err
+    status, _, err = await daemon.cli("approvals", "answer", key, f"question_0={choice}")
+    assert status == 0, err
+
+
+async def restart(daemon):
+    status, _, err = await daemon.cli("restart")
+    assert status == 0, err
+
+
+async def kill(daemon):
+    """One that a client started. A bridge starts the next once it has a prompt for it."""
+    victim = daemon.background_process()
+    daemon.remember_tree(victim.pid)
+    victim.kill()
+    await until(lambda: not is_running(victim))

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Put Node at .tools/node/bin/node, and the real agents and third-party clients in .tools/agents (about 1.4 GB).
-# Does nothing if they are there.
+# With GATEWAYD_NVIM_PLUGINS set, also put Neovim at .tools/nvim/bin/nvim. Does nothing if they are there.
 set -euo pipefail
 
 packages=(
@@ -31,6 +31,17 @@ if ! is_recent "$node"; then
     else
         echo "The real agents need Node 22 or later. Put it on PATH, or install micromamba, and run this again." >&2
         exit 1
+    fi
+fi
+
+if [[ -n ${GATEWAYD_NVIM_PLUGINS:-} && ! -x $tools/nvim/bin/nvim ]]; then
+    rm -rf "$tools/nvim"
+    if nvim --clean --headless -c 'if has("nvim-0.12") | quit | else | cquit | endif' 2>/dev/null; then
+        mkdir -p "$tools/nvim/bin"
+        ln -s "$(command -v nvim)" "$tools/nvim/bin/nvim"
+    elif command -v micromamba >/dev/null; then
+        echo "Installing Neovim from conda-forge into $tools/nvim" >&2
+        micromamba create --yes --quiet --prefix "$tools/nvim" --override-channels --channel conda-forge 'nvim=0.12'
     fi
 fi
 

@@ -9,6 +9,7 @@ report: COMMAND       says REPORT and calls the shell tool, both in one reply, t
 background: COMMAND   has Claude run it in the background; told that it has ended, says "on and on " until cut off
 hold NAME until FILE  answers "NAME begins. ", and "NAME ends. " once FILE exists
 count until FILE      answers "0 1 2 ", and so on, and "= " with how many there were once FILE exists
+after FILE PROMPT     says nothing until FILE exists, then replies as to PROMPT
 recall                answers "first: " and the conversation's first prompt
 model                 answers with the name of the model that the agent asked for
 search QUERY          calls Codex's tool_search, which makes the tools it finds available, then answers "done: "
@@ -80,6 +81,9 @@ def reply_to(chat):
         return ['{"title": "Mock title"}']
     REQUESTS.append(chat)
     verb, _, rest = chat.prompts[-1].partition(" ")
+    if verb == "after":
+        file, verb, rest = rest.split(" ", 2)
+        has_appeared(file)
     match verb, chat.outputs:
         case "delegate", []:
             agent, _, task = rest.partition(": ")
@@ -158,9 +162,12 @@ def count(file):
 
 def hold(name, file):
     yield f"{name} begins. "
+    if has_appeared(file):
+        yield f"{name} ends. "
+
+
+def has_appeared(file):
     deadline = time.monotonic() + HOLD_SECONDS
-    while not os.path.exists(file):
-        if time.monotonic() > deadline:
-            return
+    while not os.path.exists(file) and time.monotonic() < deadline:
         time.sleep(0.02)
-    yield f"{name} ends. "
+    return os.path.exists(file)

@@ -14,24 +14,13 @@ from tests.interop.editor import (
     allow_once,
     answer_to,
     find_session_tools,
+    kill,
     open_editor,
+    restart,
 )
 from tests.interop.schema import problems_of_client
 from tests.sessions.rig import WITHDRAWAL, counted
-from tests.support.waiting import is_running, until
-
-
-async def restart(daemon):
-    status, _, err = await daemon.cli("restart")
-    assert status == 0, err
-
-
-async def kill(daemon):
-    """A bridge started it, and starts the next once it has a prompt for it."""
-    victim = daemon.background_process()
-    daemon.remember_tree(victim.pid)
-    victim.kill()
-    await until(lambda: not is_running(victim))
+from tests.support.waiting import until
 
 
 class Thread:

@@ -165,6 +165,17 @@ def unknown_thread(bare, through, _):
 
 
 @rule
+def follow(bare, through, _):
+    for about, reports in through["reports"].items():
+        if about.startswith("available_commands_update"):
+            assert all(report["names"].count("follow") == 1 for report in reports), reports
+            for report in reports:
+                report["names"].remove("follow")
+            if not any(report["names"] for report in bare["reports"].get(about, [])):
+                reports[:] = [each for each in reports if each["names"] or each in bare["reports"].get(about, [])]
+
+
+@rule
 def second_prompt(bare, through, _):
     ends = [dig(message, "result", "stopReason") for message in dig(through, "second_prompt", "editor") or ()]
     if list(filter(None, ends)) == ["cancelled", "end_turn"]:

@@ -11,7 +11,7 @@ from gatewayd.shapes import dig
 from tests.interop.agents import AGENTS
 from tests.interop.differential.editors import air
 from tests.interop.differential.play import ELICIT, advertised_in, text
-from tests.interop.editor import PATIENCE, REQUEST_PERMISSION, allow_once, until_said
+from tests.interop.editor import PATIENCE, QUESTION, REQUEST_PERMISSION, allow_once, until_said
 from tests.support.client import RpcError, refusal
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -24,11 +24,6 @@ MODELS = {
 }
 # Each agent's name for a mode that it does not start in, and in which `touch` works unasked.
 UNASKED = {"claude": "acceptEdits", "opencode": "trusting", "codex": "agent-full-access", "gemini": "yolo"}
-QUESTION = {
-    "question": "Which colour?",
-    "header": "Colour",
-    "options": [{"label": "Red", "description": "Warm."}, {"label": "Blue", "description": "Cool."}],
-}
 
 
 class Step(NamedTuple):
@@ -246,7 +241,7 @@ async def unsaved_buffer(play):
 async def question(play):
     """OpenCode and Gemini give the model no way to ask one."""
     if play.agent == "claude":
-        answer = await play.use_tool("AskUserQuestion", {"questions": [{**QUESTION, "multiSelect": False}]})
+        answer = await play.use_tool("AskUserQuestion", {"questions": [QUESTION]})
     else:  # it passes on an MCP server's
         answer = await play.use_tool("ask_http", {})
     assert "Red" in answer
