@@ -63,6 +63,23 @@ async def test_it_gives_the_history_of_a_session_that_was_joined(daemon, client)
     context = [{"type": "text", "text": "The project's rules."}, {"type": "text", "text": "/follow"}]
     await editor.call("session/prompt", sessionId=session, prompt=context)
     assert Forgetful(editor).text() == "echo: long ago"
+    assert Forgetful(editor).notices() == ["[gatewayd] Prompt: long ago"]
+
+
+async def test_it_names_the_tool_calls_that_were_open_at_the_load(daemon, client):
+    calls = "update('tool_call', toolCallId='over', title='A', status='completed'); "
+    calls += "update('tool_call', toolCallId='open', title='B', kind='execute'); "
+    calls += "update('tool_call_update', toolCallId='open', status='in_progress')"
+    editor, _ = await reopened(daemon, session := await left_at(daemon, f"!{calls}; say('a'); wait_for_cancel()", "a"))
+    loaded = len(editor.updates("tool_call_update"))
+    await editor.start_prompt(session, "/follow")
+    [named] = await until(lambda: editor.updates("tool_call_update")[loaded:])
+    assert [named[name] for name in ("toolCallId", "title", "kind", "status")] == [
+        "open",
+        "B",
+        "execute",
+        "in_progress",
+    ]
 
 
 async def test_a_followed_turn_is_stopped_from_the_editor(daemon, client):
@@ -129,6 +146,14 @@ async def test_an_editor_that_cannot_show_a_question_is_told_where_to_answer_it(
     _, screen = await reopened(daemon, session)
     assert "A question (Which?) is waiting" in screen.notices()[0]
     assert "`gatewayd attach main`" in screen.notices()[0]
+
+
+async def test_it_is_told_of_one_that_comes_during_its_own_prompt(daemon, client):
+    editor, session = await open_session(daemon)
+    await editor.start_prompt(session, f"!{ASK}")
+    [notice] = await until(Forgetful(editor).notices)
+    assert "A question (Which?) is waiting" in notice
+    assert "`gatewayd attach main`" in notice
 
 
 async def test_it_rides_out_a_crash_and_still_knows_what_was_dropped_before_one(daemon, client):
