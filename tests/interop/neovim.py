@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from tests.interop.agents import TOOLS
+from tests.interop.editor import PATIENCE
 from tests.support.waiting import until
 
 PLUGINS_VARIABLE = "GATEWAYD_NVIM_PLUGINS"
