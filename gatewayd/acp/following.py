@@ -20,7 +20,7 @@ def what_goes_on(gateway: Gateway, viewer: AcpViewer) -> list[bytes]:
     if not (session.active or waiting):
         return []
     sentences = ["A turn is still running in this session."] if session.active else []
-    sentences += [what_waits(waiting)] if waiting else []
+    sentences += [what_waits(waiting[0].kind, waiting[0].asked, len(waiting) - 1)] if waiting else []
     if viewer.answers_requests:
         sentences.append(_how_to_answer(viewer, waiting) if waiting else "Send /follow to see the rest of it.")
     return [viewer.notice("turn_running" if session.active else "waiting", " ".join(sentences))]

@@ -15,7 +15,6 @@ from gatewayd.acp.waiting import what_waits, where_to_answer
 from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
 from gatewayd.codec import encode
 from gatewayd.control.agents.unclaimed import with_request_id
-from gatewayd.control.approvals.approval import Approval
 from gatewayd.control.sessions.session import Session, Viewer
 from gatewayd.control.transcript.entries import notice_entries, update_entry
 from gatewayd.errors import Disconnected
@@ -46,9 +45,9 @@ class AcpViewer(Viewer):
     def can_answer(self, method: str, params: Json) -> bool:
         return self.client.accepts(method, params)
 
-    def cannot_be_asked(self, approval: Approval) -> None:
+    def cannot_be_asked(self, kind: str, asked: Json) -> None:
         if self.open_prompts:  # which would seem to hang
-            self.tell("waiting", f"{what_waits([approval])} {where_to_answer(self.session)}")
+            self.tell("waiting", f"{what_waits(kind, asked)} {where_to_answer(self.session)}")
 
     def render(self, batch: Batch) -> list[bytes]:
         if batch.role == "end":
@@ -121,6 +120,8 @@ class AcpViewer(Viewer):
         await self.caught_up()
         if self.shown < self.position:
             self.started, self._terminals = False, None
+            if turn_began:  # it may just have shown a live update, which crossed its prompt
+                self.send(self._wrapped(notice_entries("catching_up", "Catching up.")))
             try:
                 await self.replay(controls, [], self.shown, in_prompt=True)
             finally:

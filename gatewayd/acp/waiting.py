@@ -2,18 +2,16 @@
 
 import shlex
 
-from gatewayd.control.approvals.approval import Approval
 from gatewayd.control.sessions.session import Session
-from gatewayd.shapes import dig
+from gatewayd.shapes import Json, dig
 
 _TITLE_CHARACTERS = 200
 
 
-def what_waits(waiting: list[Approval]) -> str:
-    asked = waiting[0].asked
+def what_waits(kind: str, asked: Json, others: int = 0) -> str:
     about = " ".join(str(asked.get("message") or dig(asked, "toolCall", "title") or "").split())[:_TITLE_CHARACTERS]
-    what = "A question" if waiting[0].kind == "question" else "A permission request"
-    more = f" and {len(waiting) - 1} more are" if len(waiting) > 1 else " is"
+    what = "A question" if kind == "question" else "A permission request"
+    more = f" and {others} more are" if others else " is"
     return f"{what}{f' ({about})' if about else ''}{more} waiting for you."
 
 

@@ -112,7 +112,7 @@ class Approvals:
 
     def _offer(self, approval: Approval, viewer: Viewer) -> None:
         if not viewer.can_answer(approval.method, approval.request):
-            viewer.cannot_be_asked(approval)
+            viewer.cannot_be_asked(approval.kind, approval.asked)
         elif viewer.answers_requests:
             offers, task = self._open[approval], self._tasks.spawn(self._await_answer(approval, viewer))
             offers[task] = viewer

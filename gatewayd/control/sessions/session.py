@@ -1,16 +1,13 @@
 """A session while something is using it, and the clients that use it."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from gatewayd.access.client import Client
 from gatewayd.control.transcript.feed import Feed, Follower
 from gatewayd.control.transcript.loose_ends import LooseEnds
 from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord, SessionRecord
-
-if TYPE_CHECKING:
-    from gatewayd.control.approvals.approval import Approval
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -72,8 +69,8 @@ class Viewer(Follower):
     def relay(self, method: str, params: Any) -> None:
         """Pass on a notification from the agent that is not an update."""
 
-    def cannot_be_asked(self, approval: "Approval") -> None:
-        """Something waits that it has no way to answer."""
+    def cannot_be_asked(self, kind: str, asked: Json) -> None:
+        """An approval waits that it has no way to answer."""
 
     @property
     def answers_requests(self) -> bool:
