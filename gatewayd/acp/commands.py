@@ -27,8 +27,16 @@ _decode_commands = msgspec.json.Decoder(_Commands).decode
 
 
 def is_follow(prompt: list[Json]) -> bool:
-    """Editors put blocks of context before or after what was typed."""
-    return _says_follow(prompt[-1]) or _says_follow(prompt[0])
+    """Editors put text before what was typed, and attachments on either side."""
+    for block in reversed(prompt):
+        if block["type"] == "text":
+            return _says_follow(block)
+    return False
+
+
+def without_follow(prompt: list[Json]) -> list[Json]:
+    """codecompanion.nvim sends a prompt that was stopped again, in front of the next."""
+    return [block for block in prompt if not _says_follow(block)]
 
 
 def with_follow(entry: bytes) -> bytes:

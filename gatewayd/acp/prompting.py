@@ -6,7 +6,7 @@ from typing import Any
 from gatewayd.acp import params as acp
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.capabilities import with_supported_options
-from gatewayd.acp.commands import is_follow
+from gatewayd.acp.commands import is_follow, without_follow
 from gatewayd.acp.following import follow
 from gatewayd.acp.rejoining import rejoin
 from gatewayd.acp.table import acp_method
@@ -92,6 +92,8 @@ def _submit(attachments: Attachments, call: Call, viewer: AcpViewer, meta: acp.K
     request, key = acp.for_agent(call.request.params, "sessionId"), None
     if meta and (key := meta.idempotency_key) is not None:
         request = acp.without_key(request, meta)
+    if len(request["prompt"]) > 1:
+        request = {**request, "prompt": without_follow(request["prompt"])}
     viewer.note_prompt()
     run = new_run(viewer.session, request, call.client, viewer, attachments.ids.clear_active_run)
     expects_to_wait = viewer.open_prompts > 0 and _queues_prompts(call, viewer)

@@ -9,6 +9,7 @@ from tests.sessions.rig import APPROVAL, HOLD, approvals, open_session, prompts_
 from tests.support.client import refusal
 from tests.support.waiting import until
 
+LINK = {"type": "resource_link", "uri": "file:///file", "name": "file"}
 IN_THREE_PARTS = "!say('a'); wait_for_file('b'); say('b'); wait_for_file('c'); say('c')"
 
 
@@ -89,6 +90,14 @@ async def test_a_followed_turn_is_stopped_from_the_editor(daemon, client):
     following = await editor.start_prompt(session, "/follow")
     await editor.notify("session/cancel", sessionId=session)
     assert ((await following)["stopReason"], await statuses(client, run)) == ("cancelled", ["cancelled"])
+
+
+async def test_one_that_is_sent_again_in_front_of_the_next_prompt_is_left_out(daemon, client):
+    editor, session = await open_session(daemon)
+    blocks = [{"type": "text", "text": text} for text in ("/follow", "next")]
+    await editor.call("session/prompt", sessionId=session, prompt=blocks)
+    await editor.call("session/prompt", sessionId=session, prompt=[blocks[0], LINK])
+    assert [each["params"]["prompt"] for each in daemon.agent_received("session/prompt")] == [blocks[1:]]
 
 
 async def test_a_followed_turn_that_fails_is_an_error_and_its_first_sender_is_answered_too(daemon, client):
