@@ -57,15 +57,15 @@ class Neovim:
         await self.until_in_chat(prompt)
 
     async def complete(self, text, match):
-        """With the plugin's own completion, which must have one match."""
+        """With Neovim's omni completion, which must have one match."""
         await self.until_ready()
-        await self.type(f"GA{text}", "C-_")
+        await self.type(f"GA{text}", "C-x", "C-o")
         await self.until_on_screen(match)
+        await self.press("C-y")
 
     async def resume(self):
         """The first thread of the list."""
         await self.complete("/resum", "/resume")
-        await self.press("C-y")
         await self.until_on_screen("Type number and <Enter>")
         await self.type("1", "Enter")
         await self.until_on_screen("Resumed session")

@@ -80,7 +80,7 @@ async def test_the_completed_command_shows_a_turn_that_ended_after_the_resume(da
     assert await ended() == "done"
 
     await neovim.complete("\\foll", "\\follow")  # the plugin keeps `/` for its own commands
-    await neovim.press("C-y", "C-s")
+    await neovim.press("C-s")
     chat = await neovim.until_ready("it ends.")
     assert (chat.count("it begins."), chat.count("it ends.")) == (1, 1)
     assert prompts_of(model_requests) == [prompt]
