@@ -107,7 +107,9 @@ class AgentPeer(Peer):
 
     def _must_wait(self) -> bool:
         """Never for the agent to read: one that is busy writing does not, and that would deadlock."""
-        return self._store_is_locked()
+        line = self._inbox[0]
+        may_write = b'"id"' in line or b"cancel_request" in line or b"update" in line
+        return may_write and self._store_is_locked()
 
     def _dispatch(self, data: bytes) -> None:
         self._line_in_hand = len(data)

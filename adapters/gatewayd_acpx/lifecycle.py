@@ -24,14 +24,13 @@ from gatewayd_acpx.lease import LEASE_VARIABLE, AcpxProcessLease, ProcessId, com
 from gatewayd_acpx.ownership import Gateway, OwnedTree, ProcessFacts, Snapshot, looks_like_browser, may_adopt
 from gatewayd_acpx.process_table import SystemProcessTable, ancestry, identify, read_facts
 from gatewayd_acpx.reaper import Reaper
-from gatewayd_acpx.runtime import AcpxRuntime
+from gatewayd_acpx.runtime import AcpxRuntime, until_unlocked
 from gatewayd_acpx.wrapped import NewProcess, WrappedProcess, find_program, install_wrapper
 from gatewayd_wrapper.wrapper import PROTOCOL
 
 _RETENTION_MS = 7 * 24 * 3600 * 1000
 _SAVE_STATE_SECONDS = 0.25  # between closing stdin and TERM, for the agent to write its session down
 _BROWSER_POLL_SECONDS = 0.5
-_LOCK_POLL_SECONDS = 0.05
 
 log = structlog.get_logger()
 
@@ -87,8 +86,7 @@ class AcpxLifecycleController:
         self, launch: Launch, session_key: str | None, events: RuntimeEvents | CapturedOutput
     ) -> AsyncIterator[_Held]:
         """A running program under a new lease, which is closed if the block fails."""
-        while self._host.store_is_locked():
-            await asyncio.sleep(_LOCK_POLL_SECONDS)
+        await until_unlocked(self._host)
         if self._stopping:
             raise GatewayError("stopping", "gatewayd is stopping, and starts no more agents.")
         program = find_program(launch)

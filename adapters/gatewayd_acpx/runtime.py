@@ -22,6 +22,7 @@ from gatewayd_acpx.traits import ANY_SESSION_FAILURE, LOST_SESSION
 from gatewayd_acpx.wrapped import WrappedProcess
 
 _LAST_OUTPUT_SECONDS = 0.5  # a child may hold the dead agent's stdout open for ever
+_LOCK_POLL_SECONDS = 0.05
 _MAX_PAGES = 200
 _MAY_HOLD_KEYS = ("authenticate", "providers/set", "session/new", "session/load", "session/resume")
 _NATIVE_ID_NAMES = ("agentSessionId", "sessionId", "threadId")
@@ -31,6 +32,11 @@ log = structlog.get_logger()
 
 def spool_root(host: BackendHost) -> str:
     return os.path.join(host.state_dir, "spool")
+
+
+async def until_unlocked(host: BackendHost) -> None:
+    while host.store_is_locked():
+        await asyncio.sleep(_LOCK_POLL_SECONDS)
 
 
 def _is_id(value: object) -> bool:
@@ -61,6 +67,7 @@ class _AgentRequests:
 
 class AcpxRuntime:
     def __init__(self, host: BackendHost, lease_id: str, launch: Launch, process: WrappedProcess) -> None:
+        self._host = host
         self.lease_id = lease_id
         self.process = process
         self.info: Json = {}
@@ -241,11 +248,13 @@ class AcpxRuntime:
         output = asyncio.create_task(self.peer.output_ended.wait())
         try:
             await asyncio.wait([report, output], return_when=asyncio.FIRST_COMPLETED)
+            await until_unlocked(self._host)  # its last answer lies unread meanwhile
             with anyio.move_on_after(_LAST_OUTPUT_SECONDS):
                 await asyncio.wait([report])
                 self.agent_ended.set()
                 await asyncio.wait([output])
                 await self.process.stderr.ended.wait()
+            await until_unlocked(self._host)
             self.abandon(self._exit_error(*report.result() if report.done() else ("silent", 0)))
         finally:
             report.cancel()

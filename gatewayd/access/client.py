@@ -106,7 +106,7 @@ class Client:
         if method in FILE_CAPABILITIES:
             return self.local and dig(self.capabilities, "fs", FILE_CAPABILITIES[method]) is True
         if method == ELICIT:
-            return dig(self.capabilities, "elicitation", str(dig(params, "mode"))) is not None
+            return dig(self.capabilities, "elicitation", str(dig(params, "mode") or "form")) is not None
         return True
 
     def declare(self, initialize: Json) -> None:

@@ -10,6 +10,7 @@ from gatewayd.shapes import Json, objects
 
 _FOLLOW = {"name": "follow", "description": "Show what you missed, and follow the running turn (gatewayd)"}
 _ENCODED = encode(_FOLLOW)
+ONLY_FOLLOW = encode({"sessionUpdate": "available_commands_update", "availableCommands": [_FOLLOW]})
 
 
 class _Named(msgspec.Struct, gc=False):

@@ -26,9 +26,7 @@ def what_goes_on(gateway: Gateway, viewer: AcpViewer) -> list[bytes]:
     return [viewer.notice("turn_running" if session.active else "waiting", " ".join(sentences))]
 
 
-async def follow(
-    attachments: Attachments, call: Call, viewer: AcpViewer, key: str | None, *, is_repeat: bool
-) -> Run | None:
+async def follow(attachments: Attachments, call: Call, viewer: AcpViewer, key: str | None) -> Run | None:
     """Send what was missed, offer what waits, and return the turn that is now this client's own, if there is one."""
     gateway, session = call.gateway, viewer.session
     run = gateway.scheduler.active_run(session)  # now, as it may end during the replay
@@ -36,10 +34,9 @@ async def follow(
     viewer.note_prompt()
     if run:
         gateway.sending.name(run, key)
-    if not is_repeat:  # a bridge that has lost its link is being sent the rest anyway
+    if viewer.open_prompts == 1:  # else it is showing everything already
         turn_began = run.record.first_seq if run else None
         await viewer.send_again_what_it_may_have_dropped(attachments.control_entries(session), turn_began)
-    if viewer.open_prompts == 1 and not is_repeat:  # else it is showing what it has been offered
         gateway.approvals.offer_pending(viewer)
     if run is None:
         await _until_answered(gateway, viewer)

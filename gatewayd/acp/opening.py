@@ -8,12 +8,14 @@ import structlog
 from gatewayd.acp import params as acp
 from gatewayd.acp.attachments import Attachments
 from gatewayd.acp.capabilities import initialize_result, with_supported_options
+from gatewayd.acp.commands import ONLY_FOLLOW
 from gatewayd.acp.following import what_goes_on
 from gatewayd.acp.keys import resolve_session_key
 from gatewayd.acp.rejoining import rejoin
 from gatewayd.acp.table import acp_method
 from gatewayd.acp.viewer import AcpViewer
 from gatewayd.api.call import Call
+from gatewayd.control.agents.options import COMMANDS
 from gatewayd.control.opening import EditorSetup
 from gatewayd.control.runs.sending import RunLost
 from gatewayd.control.sessions.registry import new_session_id
@@ -91,7 +93,8 @@ async def new_session(attachments: Attachments, call: Call, params: acp.NewSessi
 async def _begin(attachments: Attachments, call: Call, setup: EditorSetup, session: Session) -> Json:
     viewer = attachments.attach(session, session.record.session_id)
     response: Json = with_supported_options(await call.gateway.opening.begin(viewer, setup), call.client.capabilities)
-    call.request.after_response = viewer.start
+    has_commands = call.gateway.options.reported(session, COMMANDS)
+    call.request.after_response = lambda: viewer.start_with([] if has_commands else [ONLY_FOLLOW])
     return response
 
 
@@ -111,7 +114,10 @@ async def _join(
         await viewer.replay(attachments.control_entries(session), what_goes_on(call.gateway, viewer))
         viewer.start()
 
-    call.request.after_response = lambda: viewer.run(history_then_live())
+    def begin() -> None:
+        viewer.first_replay = viewer.run(history_then_live())
+
+    call.request.after_response = begin
     return attachments.controls(session)
 
 

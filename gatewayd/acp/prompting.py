@@ -41,10 +41,11 @@ def _queues_prompts(call: Call, viewer: AcpViewer) -> bool:
 @acp_method("session/prompt", changes=True)
 async def prompt(attachments: Attachments, call: Call, params: acp.KeyedPrompt) -> Json:
     meta = params.meta
+    was_attached = attachments.viewer(params.session_id) is not None
     viewer = _attached(attachments, call, params.session_id, meta.after_seq if meta else None)
     run = _sent_before(call, viewer, meta) if meta else None
     displaced = run.viewer if run and run.viewer is not viewer else None
-    follows, is_repeat = is_follow(params.prompt), meta is not None and meta.after_seq is not None
+    follows, is_repeat = is_follow(params.prompt), run is not None
     if run and not (follows and displaced and displaced.open_prompts):
         rejoin(attachments, call, viewer, run, hears_answer=True)
     elif not follows:
@@ -53,13 +54,14 @@ async def prompt(attachments: Attachments, call: Call, params: acp.KeyedPrompt) 
     try:
         if follows and run is None:
             key = meta.idempotency_key if meta else None
-            run = await follow(attachments, call, viewer, key, is_repeat=is_repeat)
-        elif run and run.record.state == "queued" and viewer.open_prompts == 1 and not is_repeat:
+            run = await follow(attachments, call, viewer, key)
+        elif was_attached and viewer.open_prompts == 1 and not is_repeat:
             call.gateway.approvals.offer_pending(viewer)  # or it would hang behind what it has dropped
         if run:
             await run.ended.wait()
     except asyncio.CancelledError:
         # Leaving is not cancelling: Zed withdraws every request of a thread that it drops.
+        viewer.shown = viewer.position if viewer.started else viewer.shown
         if run and run.viewer is viewer:
             run.viewer = None
             if displaced and displaced.open_prompts:  # this was the first copy, which a dying link delivered late
@@ -68,6 +70,8 @@ async def prompt(attachments: Attachments, call: Call, params: acp.KeyedPrompt) 
     finally:
         viewer.open_prompts -= 1
     viewer = attachments.viewer(params.session_id) or viewer
+    if follows and viewer.session.has_work and not viewer.open_prompts:
+        viewer.tell("turn_running", "Another turn comes next. Send /follow again to see it.")
     await viewer.caught_up()
     viewer.shown = viewer.position
     if run is None:

@@ -1,5 +1,6 @@
 """What `/follow` changes for an editor that takes all it is sent for the answer to one new prompt."""
 
+from gatewayd.access.client import Client
 from gatewayd.acp.replay import history
 from gatewayd.control.transcript.entries import kinds_of, notice_entries, update_entry
 from gatewayd.control.transcript.feed import Feed
@@ -9,8 +10,12 @@ from gatewayd.shapes import Json, dig
 _DESCRIBE_A_CALL = ("title", "kind", "status")
 
 
+def drops_prompts(client: Client) -> bool:
+    """Inside a prompt of its own it shows no user's message, and so would run the answers together."""
+    return (client.name or "").lower().startswith("codecompanion")
+
+
 def with_prompts_as_notices(entries: list[bytes]) -> list[bytes]:
-    """It would drop a user's message, and run the answers together."""
     return [
         told
         for entry, kind in zip(entries, kinds_of(entries), strict=True)

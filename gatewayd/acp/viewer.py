@@ -9,7 +9,7 @@ from gatewayd.access.client import Client
 from gatewayd.access.withheld import shows_terminals
 from gatewayd.acp.capabilities import for_client, supported_entries
 from gatewayd.acp.replay import history
-from gatewayd.acp.retelling import open_tool_calls, with_prompts_as_notices
+from gatewayd.acp.retelling import drops_prompts, open_tool_calls, with_prompts_as_notices
 from gatewayd.acp.terminals import TerminalsAsText
 from gatewayd.acp.waiting import what_waits, where_to_answer
 from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
@@ -34,6 +34,7 @@ class AcpViewer(Viewer):
         self.session_id = session_id
         self.shown = position  # it is sure to have shown this much: many editors drop what comes outside their prompts
         self.is_told_to_stop = False  # since its last `/follow` began
+        self.first_replay: asyncio.Task[None] | None = None  # of a session that it has joined
         self._replaying_from: int | None = None
         self._terminals: TerminalsAsText | None = None
         self._around: Iterator[tuple[bytes, bytes]] | None = None  # most attachments are never sent anything
@@ -67,8 +68,8 @@ class AcpViewer(Viewer):
         super().start()
         self.send([])
 
-    def start_with(self, notices: list[bytes]) -> None:
-        self.send(self._wrapped(notices))
+    def start_with(self, entries: list[bytes]) -> None:
+        self.send(self._wrapped(entries))
         self.start()
 
     def relay(self, method: str, params: Any) -> None:
@@ -107,26 +108,28 @@ class AcpViewer(Viewer):
             await self._channel.drained()
             if not self.attached:
                 return
-            told = with_prompts_as_notices(entries) if in_prompt else entries
+            told = with_prompts_as_notices(entries) if in_prompt and drops_prompts(self.client) else entries
             self.send(self._wrapped(self._without_terminals(told)))
         self._replaying_from = None
         self.send(self._wrapped(notices + supported_entries(controls, self.client.capabilities)))
 
     async def send_again_what_it_may_have_dropped(self, controls: list[bytes], turn_began: int | None) -> None:
-        if turn_began and turn_began <= self.shown:
-            self.send(
-                self._wrapped(await open_tool_calls(self.feed, turn_began - 1, self.shown, self.client.capabilities))
-            )
-        await self.caught_up()
-        if self.shown < self.position:
-            self.started, self._terminals = False, None
-            if turn_began:  # it may just have shown a live update, which crossed its prompt
-                self.send(self._wrapped(notice_entries("catching_up", "Catching up.")))
-            try:
+        """In the place of whatever it has yet to be sent."""
+        self.pause()
+        if self.first_replay:
+            self.first_replay.cancel()
+        self.position, self.known, self._terminals = self.feed.head, [], None
+        self._replaying_from, capabilities = self.shown, self.client.capabilities
+        try:
+            if turn_began and turn_began <= self.shown:
+                self.send(self._wrapped(await open_tool_calls(self.feed, turn_began - 1, self.shown, capabilities)))
+            if self.shown < self.position:
+                if turn_began:  # it may just have shown a live update, which crossed its prompt
+                    self.send(self._wrapped(notice_entries("catching_up", "Catching up.")))
                 await self.replay(controls, [], self.shown, in_prompt=True)
-            finally:
-                self._replaying_from = None
-                self.start()
+        finally:
+            self._replaying_from = None
+            self.start()
 
     def tell(self, reason: str, text: str) -> None:
         self.in_order(lambda: self.send(self._wrapped([self.notice(reason, text)])))

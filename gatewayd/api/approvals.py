@@ -39,10 +39,10 @@ class PendingApprovals(Model):
 def pending_approvals(call: Call, root: Session | None = None) -> PendingApprovals:
     approvals = call.gateway.approvals
     waiting = approvals.waiting_under(root) if root else approvals.pending()
-    return PendingApprovals([_describe(each) for each in waiting if call.can_see(each.session.record)])
+    return PendingApprovals([_describe(each, call) for each in waiting if call.can_see(each.session.record)])
 
 
-def _describe(approval: Approval) -> PendingApproval:
+def _describe(approval: Approval, call: Call) -> PendingApproval:
     asked, record = approval.asked, approval.session.record
     return PendingApproval(
         approval_id=approval.id,
@@ -55,7 +55,7 @@ def _describe(approval: Approval) -> PendingApproval:
         created_at=approval.created_at,
         message=asked.get("message"),
         schema=asked.get("schema"),
-        url=asked.get("url"),
+        url=asked.get("url") if call.client.role == "operator" else None,
     )
 
 

@@ -1,11 +1,12 @@
 """`/follow`, and the notices that lead to it."""
 
 import asyncio
+import signal
 
 import pytest
 
 from tests.coming_back.rig import ASK, Forgetful, reopened
-from tests.sessions.rig import APPROVAL, HOLD, approvals, open_session, prompts_received, statuses
+from tests.sessions.rig import APPROVAL, HOLD, approvals, counted, hold, open_session, prompts_received, statuses
 from tests.support.client import refusal
 from tests.support.waiting import until
 
@@ -23,7 +24,8 @@ async def left_at(daemon, script, first_words):
 
 
 def commands_of(editor):
-    lists = editor.updates("available_commands_update")
+    updates = (message.get("params", {}).get("update", {}) for was_sent, message in editor.log if not was_sent)
+    lists = [update for update in updates if "availableCommands" in update]
     return [[command["name"] for command in each["availableCommands"]] for each in lists]
 
 
@@ -134,13 +136,15 @@ async def test_with_no_turn_it_stays_open_for_what_a_sub_agent_asks(daemon, clie
     await editor.prompt(session, "first")
     child = await client.call("sessions.spawn", requesterSessionKey="main", task="!say(ask()); wait_for_cancel()")
     await editor.message(APPROVAL)
-    stopped = await editor.start_prompt(session, "/follow")
+    await editor.prompt(session, "any prompt is offered it again")
     await editor.message(APPROVAL, 1)
+    stopped = await editor.start_prompt(session, "/follow")
+    await editor.message(APPROVAL, 2)
     await editor.notify("session/cancel", sessionId=session)
     assert (await stopped)["stopReason"] == "cancelled"
 
     following = await editor.start_prompt(session, "/follow")
-    await editor.choose(await editor.message(APPROVAL, 2), "deny")
+    await editor.choose(await editor.message(APPROVAL, 3), "deny")
     assert (await following)["stopReason"] == "end_turn"
     await until(lambda: said_by(client, child["runId"], "deny"))
 
@@ -189,12 +193,62 @@ async def test_it_comes_after_the_agents_commands_and_is_not_stored(daemon, clie
     commands = [{"name": name, "description": ""} for name in names]
     await editor.prompt(session, f"!update('available_commands_update', availableCommands={commands!r})")
     loader, _ = await reopened(daemon, session)
-    assert commands_of(editor) == commands_of(loader) == [offered]
+    assert commands_of(editor)[1:] == commands_of(loader) == [offered]
     await client.call("sessions.subscribe", key="main", afterSeq=0)
     assert await until(lambda: commands_of(client)) == [names]
 
 
 async def test_it_is_announced_alone_for_an_agent_that_has_no_commands(daemon, client):
-    _, session = await open_session(daemon)
+    editor, session = await open_session(daemon)
     loader, _ = await reopened(daemon, session)
-    assert commands_of(loader) == [["follow"]]
+    assert await until(lambda: commands_of(editor)) == commands_of(loader) == [["follow"]]
+
+
+async def test_a_slow_reader_gets_what_it_missed_in_order(daemon, client):
+    editor, session = await open_session(daemon)
+    editor.reading.clear()
+    run = await hold(
+        client,
+        "main",
+        "!say('held'); wait_for_file('go'); count(40_000); wait_for_file('more'); count(40_000, start=40_000)",
+    )
+    daemon.release("go")
+    await until(lambda: has_said(client, run, " 39999 "))
+    following = await editor.start_prompt(session, "/follow")
+    await client.status("main")
+    daemon.release("more")
+    editor.reading.set()
+    await following
+    in_flight, _, retold = editor.text()[len("held") :].partition("held")
+    assert retold == counted(80_000)
+    assert len(in_flight) < len(counted(40_000)) / 2
+
+
+async def has_said(client, run, last_words):
+    return (await client.wait(run, timeoutSeconds=0))["text"].endswith(last_words)
+
+
+async def test_inside_a_prompt_of_its_own_it_repeats_nothing_and_it_tells_of_the_next_turn(daemon, client):
+    editor, session = await open_session(daemon)
+    sent = await editor.start_prompt(session, IN_THREE_PARTS)
+    await until(editor.text)
+    await client.send_to("main", HOLD)
+    following = await editor.start_prompt(session, "/follow")
+    await editor.status("main")
+    daemon.release("b"), daemon.release("c")
+    await sent, await following
+    assert editor.text().removesuffix("held") == "abc"
+    assert Forgetful(editor).notices() == ["[gatewayd] Another turn comes next. Send /follow again to see it."]
+
+
+async def test_one_that_was_lost_with_its_link_is_carried_out_on_the_next(daemon, client):
+    session = await left_at(daemon, "!say('a'); wait_for_file('go'); say('b'); say(ask())", "a")
+    editor, screen = await reopened(daemon, session, "stdio")
+    daemon.release("go")
+    await editor.message(APPROVAL)
+    daemon.process.send_signal(signal.SIGSTOP)
+    following = await editor.start_prompt(session, "/follow")
+    await daemon.crash()
+    await daemon.start()
+    await editor.choose((await until(lambda: screen.requests(APPROVAL)))[0], "allow")
+    assert ((await following)["stopReason"], screen.text()) == ("end_turn", "aballow")

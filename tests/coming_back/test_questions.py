@@ -6,6 +6,7 @@ import pytest
 
 from gatewayd.control.approvals.forms import check_content
 from gatewayd.errors import InvalidParams
+from tests.access.support import new_token
 from tests.coming_back.rig import ASK, FORMS, QUESTION, SCHEMA, reopened
 from tests.sessions.rig import WITHDRAWAL, approvals
 from tests.support.client import refusal
@@ -94,6 +95,19 @@ async def test_a_policy_for_unattended_work_declines_it_unless_somebody_can_answ
     assert await heard(client, child["runId"]) == BLUE
 
 
+async def test_a_viewer_sees_no_link_and_does_not_count_as_looking(daemon, client):
+    viewer = await daemon.websocket(await new_token(client, "wall", role="viewer"))
+    await viewer.call("sessions.subscribe", key=await client.create("main"))
+    url = "https://login.example/?code=hush"
+    await client.send_to("main", f"!request({QUESTION!r}, sessionId=session_id, mode='url', message='Go', url={url!r})")
+    [question] = await until(lambda: approvals(client))
+    assert (question["url"], len(await approvals(viewer))) == (url, 1)
+    await client.call("approvals.resolve", approvalId=question["approvalId"], action="accept")
+    await until(lambda: viewer.updates("_gatewayd/turn_end"))
+    assert "hush" not in json.dumps(viewer.received)
+    assert (await client.status("main"))["unread"]
+
+
 async def test_an_agent_is_told_that_it_may_ask_only_where_its_session_says_so(daemon, client):
     for questions in (False, True):
         await client.turn(await client.create(questions=questions), "hello")
@@ -107,6 +121,11 @@ async def test_an_agent_is_told_that_it_may_ask_only_where_its_session_says_so(d
         ({"type": "string", "minLength": 2, "maxLength": 3}, "ab", ["a", "abcd", 12, None]),
         ({"type": "string", "pattern": "^[a-c]+$"}, "cab", ["cad"]),
         ({"type": "string", "pattern": "(?<name>unknown to Python)"}, "anything", [1]),
+        (
+            {"type": "string", "pattern": r"^(\w+\s?)*$"},
+            "A sentence on which that would backtrack for years and years.",
+            [1],
+        ),
         ({"type": "string", "enum": ["a", "b"]}, "a", ["c"]),
         ({"type": "string", "format": "email"}, "a@b.example", ["a"]),
         ({"type": "string", "format": "date"}, "2027-02-28", ["2027-02-30"]),

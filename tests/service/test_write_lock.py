@@ -56,3 +56,26 @@ async def test_what_was_streamed_under_the_lock_outlives_a_crash(daemon, client)
         await daemon.crash()
     outcome = await (await (await daemon.start()).connect()).wait(run)
     assert (outcome["status"], outcome["text"]) == ("done", editor.text())
+
+
+async def test_turns_that_end_under_the_lock_end_as_their_agents_ended_them(daemon):
+    client = await (await daemon.start(runtime={"cancel_grace": 3})).connect()
+    for key in ("exits", "in time", "obeys"):
+        await client.turn(await client.create(key), "so that it has started")
+    exits = f"{HOLD_UNTIL_GO}; send(id=request_id, result={{'stopReason': 'end_turn'}}); os._exit(0)"
+    noisy = f"{HOLD_UNTIL_GO}; raw(b'noise\\n'); send(method='_note', params={{}}); count(3500, 0.001)"
+    editor, _ = await open_session(daemon)
+    runs = [
+        await hold(client, "main", noisy),
+        await hold(client, "exits", exits),
+        await hold(client, "obeys", HOLD_UNTIL_GO),
+    ]
+    runs.append(await hold(client, "in time", HOLD_UNTIL_GO, timeoutSeconds=3))
+    await client.call("sessions.cancel", key="obeys")
+    with write_lock(daemon):
+        daemon.release("go")
+        await until(lambda: editor.text().endswith(" 3499 "))
+    outcomes = [await client.wait(run) for run in runs]
+    assert [(each["status"], "error" in each) for each in outcomes] == [
+        (status, False) for status in ("done", "done", "cancelled", "done")
+    ]

@@ -31,6 +31,12 @@ def is_notice(update):
     return "gatewayd" in (update.get("_meta") or {})
 
 
+def announces_only_follow(update):
+    """Every session of an agent with no commands begins so. It is in a client's `log`, and not in `received`."""
+    commands = update.get("availableCommands") if isinstance(update, dict) else None
+    return isinstance(commands, list) and [each.get("name") for each in commands] == ["follow"]
+
+
 class Reading(asyncio.Event):
     """A stream would go on filling its buffer, so its transport is paused too. A WebSocket pauses its own."""
 
@@ -88,8 +94,10 @@ class Client:
         with contextlib.suppress(ConnectionError, ConnectionClosed):
             while await self.reading.wait() and (data := await receive()):
                 message = json.loads(data)
-                self.received.append(message)
                 self.log.append((False, message))
+                if message.get("method") == "session/update" and announces_only_follow(message["params"]["update"]):
+                    continue
+                self.received.append(message)
                 if "method" not in message:
                     if (future := self._pending.pop(message["id"], None)) and not future.done():
                         future.set_result(message)

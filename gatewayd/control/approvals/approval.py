@@ -54,7 +54,8 @@ class Approval:
         raise NotImplementedError
 
     def asked_entry(self) -> bytes:
-        return approval_entry(self.id, self.asked)
+        """Without a question's link, which may log its holder in: viewers read the journal."""
+        return approval_entry(self.id, {name: value for name, value in self.asked.items() if name != "url"})
 
     def answer_entry(self, answer: Json, by: str) -> bytes:
         return answer_entry(self.id, self.asked, by, **({} if self.is_cancel(answer) else self.outcome(answer)))

@@ -1,7 +1,9 @@
 """Whether an answer fits a question's form. ACP allows only a flat object of strings, numbers, booleans and choices."""
 
 import re
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date, datetime
 from typing import Annotated, Any
 
@@ -11,6 +13,7 @@ from msgspec import Meta
 from gatewayd.errors import InvalidParams
 from gatewayd.shapes import Json, dig, objects
 
+_MATCH_SECONDS = 0.05
 _TYPES: dict[str, Any] = {"string": str, "number": float, "integer": int, "boolean": bool, "array": list[str]}
 _LIMITS = {
     "string": {"minLength": "min_length", "maxLength": "max_length", "pattern": "pattern"},
@@ -52,15 +55,32 @@ def _problem(field: Json, value: object) -> str | None:
     limits = {ours: field[name] for name, ours in _LIMITS.get(kind, {}).items() if field.get(name) is not None}
     try:
         msgspec.convert(value, _TYPES.get(kind, Any))
-        msgspec.convert(value, Annotated[_TYPES.get(kind, Any), Meta(**limits)])
+        with _time_limit():
+            msgspec.convert(value, Annotated[_TYPES.get(kind, Any), Meta(**limits)])
     except msgspec.ValidationError as error:
         return f"does not fit: {error}"
-    except (TypeError, ValueError, OverflowError, re.error):
+    except (TypeError, ValueError, OverflowError, TimeoutError, re.error):
         pass
     allowed = _choices(field.get("items") if kind == "array" else field)
     if allowed and any(each not in allowed for each in (value if isinstance(value, list) else [value])):
         return f"must be one of: {', '.join(map(str, allowed))}"
     return None if _has_format(field.get("format"), value) else f"must be a valid {field['format']}"
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """An agent's pattern may backtrack for hours, and only a signal stops a match."""
+
+    def interrupt(*_: object) -> None:
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MATCH_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
 
 
 def _choices(field: object) -> list[object]:

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from gatewayd.access.client import Client
@@ -17,6 +18,8 @@ from gatewayd.errors import GatewayError, Refused
 from gatewayd.names import no_such_session
 from gatewayd.store.records import RunEnding
 from gatewayd.tasks import Tasks, unless_store_fails
+
+_UNLOCKED_SECONDS = 0.25
 
 
 class Scheduler:
@@ -119,8 +122,18 @@ class Scheduler:
 
     def _watch_the_time(self, turn: Turn) -> None:
         if (deadline := turn.run.record.times_out_at) is not None:
-            seconds = deadline - time.monotonic()
-            turn.timers.append(asyncio.get_running_loop().call_later(seconds, self._stop, turn, "timeout"))
+            self._after(deadline - time.monotonic(), turn, partial(self._stop, turn, "timeout"))
+
+    def _after(self, seconds: float, turn: Turn, action: Callable[[], None], *, was_locked: bool = False) -> None:
+        """While the database is locked the agent's answer lies unread, so that gets a moment first."""
+
+        def when_due() -> None:
+            if (is_locked := turn.run.session.feed.journal.database.gate.is_shut()) or was_locked:
+                self._after(_UNLOCKED_SECONDS, turn, action, was_locked=is_locked)
+            else:
+                action()
+
+        turn.timers.append(asyncio.get_running_loop().call_later(seconds, when_due))
 
     async def _carry_out(self, turn: Turn) -> None:
         run, ending = turn.run, await turn.play()
@@ -200,7 +213,7 @@ class Scheduler:
             self._ledger.note_stopping(turn.run, ending)
             self._supervisor.cancel_turn(turn.agent)
             grace = self._settings.current.runtime.cancel_grace
-            turn.timers.append(asyncio.get_running_loop().call_later(grace, self._give_up, turn, turn.agent, ending))
+            self._after(grace, turn, partial(self._give_up, turn, turn.agent, ending))
 
     def _give_up(self, turn: Turn, agent: LiveAgent, ending: RunEnding) -> None:
         agent.ignored_the_cancel()

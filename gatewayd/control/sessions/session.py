@@ -41,7 +41,8 @@ class Session:
 
     @property
     def is_watched(self) -> bool:
-        return bool(self.viewers or self.waiters)
+        """By somebody who could act on what they see: a read-only dashboard is always there."""
+        return self.waiters > 0 or any(viewer.client.role == "operator" for viewer in self.viewers)
 
 
 class Caller(NamedTuple):

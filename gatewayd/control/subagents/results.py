@@ -38,7 +38,7 @@ class Results:
         parent, run = _as_parent(caller, session), self.ledger.unfinished.get(record.run_id)
         with self.scheduler.reading_result(parent, record.run_id) if parent else nullcontext():
             if run and not _waits_on_itself(caller, session):
-                is_a_person = caller.session is None
+                is_a_person = caller.session is None and caller.client.role == "operator"
                 session.waiters += is_a_person
                 try:
                     with anyio.move_on_after(seconds):

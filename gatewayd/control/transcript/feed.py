@@ -129,6 +129,13 @@ class Follower:
         self.started = True
         self._catch_up_later()
 
+    def pause(self) -> None:
+        """Send no more until `start`."""
+        self.started = False
+        if self._catching_up:
+            self._catching_up.cancel()
+            self._catching_up = None
+
     def run(self, sending: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Until it is done or the follower detaches. If it fails, better no connection than one with a silent gap."""
 
@@ -200,4 +207,5 @@ class Follower:
                     self.send(list(chain.from_iterable(map(self._take, batches))))
                 await asyncio.sleep(0)
         finally:
-            self._catching_up = None
+            if self._catching_up is asyncio.current_task():
+                self._catching_up = None
