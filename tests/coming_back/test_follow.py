@@ -57,16 +57,18 @@ async def test_with_nothing_running_it_gives_what_was_missed(daemon, client):
     assert screen.text() == "echo: mineecho: theirs"
 
 
-async def test_it_gives_the_history_of_a_session_that_was_joined(daemon, client):
+@pytest.mark.parametrize(("name", "notices"), [("any", []), ("CodeCompanion.nvim", ["[gatewayd] Prompt: long ago"])])
+async def test_it_gives_the_history_of_a_session_that_was_joined(daemon, client, name, notices):
     await client.turn(await client.create("old"), "long ago")
     editor = await daemon.bridge("--session", "old")
-    await editor.initialize()
+    await editor.call("initialize", protocolVersion=1, clientInfo={"name": name, "version": "1"})
     session = await editor.new_session()
     await until(lambda: commands_of(editor))
     context = [{"type": "text", "text": "The project's rules."}, {"type": "text", "text": "/follow"}]
     await editor.call("session/prompt", sessionId=session, prompt=context)
     assert Forgetful(editor).text() == "echo: long ago"
-    assert Forgetful(editor).notices() == ["[gatewayd] Prompt: long ago"]
+    assert Forgetful(editor).notices() == notices
+    assert len(editor.updates("user_message_chunk")) == 2 - len(notices)
 
 
 async def test_it_names_the_tool_calls_that_were_open_at_the_load(daemon, client):

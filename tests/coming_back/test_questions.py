@@ -99,7 +99,9 @@ async def test_a_viewer_sees_no_link_and_does_not_count_as_looking(daemon, clien
     viewer = await daemon.websocket(await new_token(client, "wall", role="viewer"))
     await viewer.call("sessions.subscribe", key=await client.create("main"))
     url = "https://login.example/?code=hush"
-    await client.send_to("main", f"!request({QUESTION!r}, sessionId=session_id, mode='url', message='Go', url={url!r})")
+    await client.send_to(
+        "main", f"!request({QUESTION!r}, sessionId=session_id, mode='url', message='Go', url={url[::-1]!r}[::-1])"
+    )
     [question] = await until(lambda: approvals(client))
     assert (question["url"], len(await approvals(viewer))) == (url, 1)
     await client.call("approvals.resolve", approvalId=question["approvalId"], action="accept")

@@ -171,8 +171,7 @@ def follow(bare, through, _):
             assert all(report["names"].count("follow") == 1 for report in reports), reports
             for report in reports:
                 report["names"].remove("follow")
-            if not any(report["names"] for report in bare["reports"].get(about, [])):
-                reports[:] = [each for each in reports if each["names"] or each in bare["reports"].get(about, [])]
+            reports[:] = [each for each in reports if each["names"] or each in bare["reports"].get(about, [])]
 
 
 @rule
