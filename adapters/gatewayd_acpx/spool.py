@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from gatewayd.paths import open_private
 
-READ_BYTES = 256 * 1024
+READ_BYTES = 512 * 1024
 _SEGMENT_BYTES = 4 * 1024 * 1024
 _INPUT = struct.Struct("<q?")  # the last prompt that was written whole; whether a line may be half-written
 _SPLICE_F_NONBLOCK = 2
