@@ -22,6 +22,7 @@ _VARYING = {
     r'(?<=": )\d{10}(\d{3})?(\.\d+)?\b': '"<time>"',
     r"(?<=Wall time: )[\d.]+": "<seconds>",
     r'(?<="timeUsedSeconds": )\d+': '"<seconds>"',
+    r'(?<="exit_code": )137\b': "-1",  # Codex gives either for a task that it has stopped
     r"(?<=Chunk ID: )\w+": "<id>",
     r'(?<=_unix_ms\\":)\d+': "<time>",
     r"(?<=PGID: )\d+|(?<=session ID )\d+|(?<=<command_sessions>running )\d+": "<id>",

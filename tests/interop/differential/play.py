@@ -104,11 +104,12 @@ class Play:
     async def agents_id_of(self, thread):
         return self.threads[thread] if self.bare else await self.routes.agents_id_of(self.threads[thread])
 
-    async def until_update(self, kind, thread="first", having=""):
+    async def until_update(self, kind, thread="first", having="", about=None):
         def found():
             sent = (message["params"] for message in self.editor.messages("session/update"))
             updates = (params["update"] for params in sent if params["sessionId"] == self.threads[thread])
-            return [each for each in updates if each["sessionUpdate"] == kind and having in json.dumps(each)]
+            of_kind = (each for each in updates if each["sessionUpdate"] == kind)
+            return [each for each in of_kind if having in json.dumps(each) and about in (None, each.get("toolCallId"))]
 
         return (await until(found, PATIENCE))[-1]
 

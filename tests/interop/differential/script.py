@@ -321,7 +321,7 @@ async def background_task(play):
     assert (await play.call("_session/async_task/stop", asyncTaskId=task["asyncTaskId"]))["stopped"]
     await play.until_update("async_task_state_update", having="stopped")
     if play.agent == "codex":  # its call ends a moment later
-        await play.until_update("tool_call_update", having='"exit_code": -1')
+        await play.until_update("tool_call_update", having="exit_code", about=task["asyncTaskId"])
 
 
 @step("air.sessionFailure", always=True)
