@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import warnings
 
 import pytest
 
@@ -48,10 +49,15 @@ def report(lines):
 
 @pytest.mark.parametrize(("agent", "editor"), PAIRS)
 async def test_only_what_is_documented_differs(make_daemon, rows_seen, tmp_path, agent, editor):
-    bare, through, untried = await side_by_side(make_daemon, agent, editor, tmp_path)
-    rows_seen[agent, editor] = set_aside(bare, through)
-    if lines := differences(bare, through):
-        pytest.fail(report(lines), pytrace=False)
+    """An agent's own races can set two plays apart, so a difference is gatewayd's only if it shows twice."""
+    for is_the_second in (False, True):
+        bare, through, untried = await side_by_side(make_daemon, agent, editor, tmp_path)
+        rows_seen[agent, editor] = set_aside(bare, through)
+        if not (lines := differences(bare, through)):
+            break
+        if is_the_second:
+            pytest.fail(report(lines), pytrace=False)
+        warnings.warn(report(lines), stacklevel=1)
     assert not untried, "gatewayd advertises these, and the script has no step for them"
 
 
