@@ -13,17 +13,12 @@ _ENCODED = encode(_FOLLOW)
 ONLY_FOLLOW = encode({"sessionUpdate": "available_commands_update", "availableCommands": [_FOLLOW]})
 
 
-class _Named(msgspec.Struct, gc=False):
-    name: str
-
-
 class _Commands(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):
     session_update: str
     available_commands: msgspec.Raw
     meta: Json | None = msgspec.field(default=None, name="_meta")
 
 
-_decode_names = msgspec.json.Decoder(list[_Named]).decode
 _decode_commands = msgspec.json.Decoder(_Commands).decode
 
 
@@ -44,8 +39,9 @@ def with_follow(entry: bytes) -> bytes:
     """An `available_commands_update`, with it at the end. It takes the place of an agent's own of that name."""
     with suppress(msgspec.DecodeError):  # the lists are long, so the usual one is not encoded again
         commands = _decode_commands(entry)
-        if (names := _decode_names(commands.available_commands)) and _Named("follow") not in names:
-            commands.available_commands = msgspec.Raw(b"%b,%b]" % (bytes(commands.available_commands)[:-1], _ENCODED))
+        listed = bytes(commands.available_commands)
+        if listed.endswith(b"}]") and b'"follow"' not in listed:
+            commands.available_commands = msgspec.Raw(b"%b,%b]" % (listed[:-1], _ENCODED))
             return encode(commands)
     update = parse(entry)
     others = [each for each in objects(update.get("availableCommands")) if each.get("name") != _FOLLOW["name"]]

@@ -33,7 +33,8 @@ def serve(
 ) -> None:
     """Run the daemon in the foreground."""
     # structlog loads rich if it can, for tracebacks that the daemon does not use: a fifth of its start-up time.
-    sys.modules["rich"] = None  # type: ignore[assignment]
+    # It and the standard library load the others on the off chance too, which costs 1 MB.
+    sys.modules.update(dict.fromkeys(("rich", "greenlet", "bz2", "lzma")))  # type: ignore[arg-type]
     from gatewayd.config import Address
     from gatewayd.daemon import serve as daemon
     from gatewayd.daemon.options import ServeOptions

@@ -2,6 +2,7 @@
 
 import sqlite3
 from dataclasses import dataclass
+from itertools import compress, count
 from operator import attrgetter
 from typing import Any
 
@@ -51,7 +52,7 @@ class Inbound(RuntimeEvents):
             if self.agent.phase == "prompting" and _NOTED_KINDS.isdisjoint(kinds):  # text, which is nearly everything
                 self.agent.session.feed.append_spooled("agent", entries, kinds)
             else:
-                self._sort_out(entries, heads, set(kinds))
+                self._sort_out(entries, heads, kinds)
         except sqlite3.Error as error:
             self.agent.runtime.abandon(explain(error))  # it must not work on where nobody can see
 
@@ -77,26 +78,27 @@ class Inbound(RuntimeEvents):
             return False
         return kind not in OWN_KINDS
 
-    def _sort_out(self, entries: list[bytes], heads: list[Head], kinds: set[str]) -> None:
+    def _sort_out(self, entries: list[bytes], heads: list[Head], kinds: list[str]) -> None:
         agent, session = self.agent, self.agent.session
         if agent.replay is not None and agent.runtime.replaying:
             agent.replay += [entry for entry, head in zip(entries, heads, strict=True) if head.kind not in _NOT_HISTORY]
-        if agent.phase != "prompting" or not kinds.isdisjoint(OWN_KINDS):
+        if agent.phase != "prompting" or not OWN_KINDS.isdisjoint(kinds):
             entries = [entry for entry, head in zip(entries, heads, strict=True) if self._keeps(head.kind)]
             heads = [head for head in heads if self._keeps(head.kind)]
-            kinds = set(map(_kind_of, heads))
+            kinds = list(map(_kind_of, heads))
         if session.deleted:
             return
         if (agent.takes_a_prompt or agent.phase == "stuck") and any(map(_is_work, heads)):
             self.supervisor.note_work(agent)
-        if not kinds.isdisjoint(STATE_KINDS):
-            self._note_state(entries, heads)
-        if _INFO in kinds and session.record.title_is_users:
+        if not STATE_KINDS.isdisjoint(kinds):
+            self._note_state(entries, kinds)
+        if session.record.title_is_users and _INFO in kinds:
             entries, heads = _with_title(entries, heads, session.record.title)
-        if not kinds.isdisjoint(TOOL_KINDS):
+            kinds = list(map(_kind_of, heads))
+        if not TOOL_KINDS.isdisjoint(kinds):
             session.loose_ends.note(heads)
             self._note_timers(entries, heads)
-        self._append(entries, list(map(_kind_of, heads)))
+        self._append(entries, kinds)
 
     def _append(self, entries: list[bytes], kinds: list[str]) -> None:
         """A replay of the spool keeps everything, so where some is left out the commit cannot wait."""
@@ -109,13 +111,13 @@ class Inbound(RuntimeEvents):
         else:
             feed.store_tail()
 
-    def _note_state(self, entries: list[bytes], heads: list[Head]) -> None:
+    def _note_state(self, entries: list[bytes], kinds: list[str]) -> None:
         """Only the last of each kind counts, except for session info, whose updates are partial."""
-        last = {head.kind: index for index, head in enumerate(heads)}
+        last = dict(zip(kinds, count(), strict=False))
         indexes = {last[kind] for kind in STATE_KINDS & last.keys()}
         if _INFO in last:
-            indexes.update(index for index, head in enumerate(heads) if head.kind == _INFO)
-        self.options.note_updates(self.agent, [(heads[index].kind, entries[index]) for index in sorted(indexes)])
+            indexes.update(compress(count(), map(_INFO.__eq__, kinds)))
+        self.options.note_updates(self.agent, [(kinds[index], entries[index]) for index in sorted(indexes)])
 
     def _note_timers(self, entries: list[bytes], heads: list[Head]) -> None:
         if pattern := self.agent.traits.timer_call:

@@ -230,7 +230,7 @@ class Options:
     def _note_info(self, session: Session, update: Json) -> None:
         record = session.record
         before = (record.title, record.acp.identity)
-        if isinstance(title := update.get("title"), str) and not record.title_is_users:
+        if isinstance(title := update.get("title"), str) and not record.title_is_users and title != record.title:
             record.title = clean_title(title) or record.title
         if isinstance(native_id := dig(update, "_meta", "agentSessionId"), str) and native_id:
             seen = Identity(state="resolved", source="event", agent_session_id=native_id)
