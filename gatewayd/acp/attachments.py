@@ -81,7 +81,7 @@ class Attachments:
         return controls
 
     def control_entries(self, session: Session) -> list[bytes]:
-        """The same as updates, with the commands: how a replay ends."""
+        """The same as updates, with the commands first: how a replay ends."""
         controls = self.controls(session) | self._gateway.options.reported(session, COMMANDS)
         current = (
             ("available_commands_update", COMMANDS, controls.get(COMMANDS) or []),

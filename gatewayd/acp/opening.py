@@ -111,7 +111,7 @@ async def _join(
         raise
 
     async def history_then_live() -> None:
-        await viewer.replay(attachments.control_entries(session), what_goes_on(call.gateway, viewer))
+        await viewer.replay(attachments.control_entries(session), what_goes_on(call.gateway, viewer), joins=True)
         viewer.start()
 
     def begin() -> None:

@@ -26,7 +26,7 @@ def with_prompts_as_notices(entries: list[bytes]) -> list[bytes]:
 async def open_tool_calls(feed: Feed, after: int, through: int, capabilities: Json | None) -> list[bytes]:
     """An update that names each call left unfinished in that range, or it would show the call's end with no title."""
     calls: dict[str, Json] = {}
-    async for entries in history(feed, after, through, capabilities):
+    async for entries, _ in history(feed, after, through, capabilities):
         for entry, kind in zip(entries, kinds_of(entries), strict=True):
             if kind in ("tool_call", "tool_call_update") and isinstance(
                 (update := parse(entry)).get("toolCallId"), str

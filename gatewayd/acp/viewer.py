@@ -35,7 +35,7 @@ class AcpViewer(Viewer):
         self.shown = position  # it is sure to have shown this much: many editors drop what comes outside their prompts
         self.is_told_to_stop = False  # since its last `/follow` began
         self.first_replay: asyncio.Task[None] | None = None  # of a session that it has joined
-        self._replaying_from: int | None = None
+        self._replayed: int | None = None  # how far a replay has got, which is where a broken link takes it up
         self._terminals: TerminalsAsText | None = None
         self._around: Iterator[tuple[bytes, bytes]] | None = None  # most attachments are never sent anything
 
@@ -58,8 +58,7 @@ class AcpViewer(Viewer):
 
     def send(self, messages: list[bytes]) -> None:
         if self.client.wants_positions:
-            # A replay that is cut short is sent again, with no hole.
-            seq = self.position if self._replaying_from is None else self._replaying_from
+            seq = self.position if self._replayed is None else self._replayed
             messages.append(notification(POSITION, {"sessionId": self.session_id, "seq": seq}))
         if messages:
             self._channel.send(messages)
@@ -100,18 +99,27 @@ class AcpViewer(Viewer):
         self.client.peer.notify(ALL_OFFERED, {"sessionId": self.session_id})
 
     async def replay(
-        self, controls: list[bytes], notices: list[bytes], after: int = 0, *, in_prompt: bool = False
+        self,
+        controls: list[bytes],
+        notices: list[bytes],
+        after: int = 0,
+        *,
+        in_prompt: bool = False,
+        joins: bool = False,
     ) -> None:
         """Send the history up to this viewer's position. Call it before `start`."""
-        self._replaying_from = after
-        async for entries in history(self.feed, after, self.position, self.client.capabilities):
+        self._replayed, through = after, self.position
+        controls = supported_entries(controls, self.client.capabilities)
+        # Taken up on another link, it never comes to its end, and no answer has told the editor the commands.
+        early = controls[:1] if joins and self.client.wants_positions else []
+        async for entries, reached in history(self.feed, after, through, self.client.capabilities):
             await self._channel.drained()
             if not self.attached:
                 return
             told = with_prompts_as_notices(entries) if in_prompt and drops_prompts(self.client) else entries
-            self.send(self._wrapped(self._without_terminals(told)))
-        self._replaying_from = None
-        self.send(self._wrapped(notices + supported_entries(controls, self.client.capabilities)))
+            self._replayed, rest = (None, notices + controls) if reached == through else (reached, early)
+            self.send(self._wrapped(self._without_terminals(told) + rest))
+            early = []
 
     async def send_again_what_it_may_have_dropped(self, controls: list[bytes], turn_began: int | None) -> None:
         """In the place of whatever it has yet to be sent."""
@@ -119,7 +127,7 @@ class AcpViewer(Viewer):
         if self.first_replay:
             self.first_replay.cancel()
         self.position, self.known, self._terminals = self.feed.head, [], None
-        self._replaying_from, capabilities = self.shown, self.client.capabilities
+        self._replayed, capabilities = self.shown, self.client.capabilities
         try:
             if turn_began and turn_began <= self.shown:
                 self.send(self._wrapped(await open_tool_calls(self.feed, turn_began - 1, self.shown, capabilities)))
@@ -128,7 +136,7 @@ class AcpViewer(Viewer):
                     self.send(self._wrapped(notice_entries("catching_up", "Catching up.")))
                 await self.replay(controls, [], self.shown, in_prompt=True)
         finally:
-            self._replaying_from = None
+            self._replayed = None
             self.start()
 
     def tell(self, reason: str, text: str) -> None:

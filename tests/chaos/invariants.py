@@ -118,7 +118,9 @@ async def check_viewer(viewer, journal, view):
     if viewer.attached:
         await until(lambda: viewer.client.closed or len(view(viewer.client)) >= len(whole))
     seen = view(viewer.client)
-    assert seen == whole[: len(seen)]
+    same = next((at for at in range(len(seen)) if seen[at : at + 1] != whole[at : at + 1]), len(seen))
+    around = slice(max(0, same - 20), same + 60)
+    assert same == len(seen), f"{viewer.key} differs at {same}. Seen: {seen[around]!r}; stored: {whole[around]!r}"
 
 
 async def check_all(world):

@@ -202,3 +202,17 @@ async def test_it_gives_up_on_a_gateway_that_stays_away_and_works_when_it_is_bac
     assert await editor.prompt(session, "hello") == "end_turn"
     assert editor.text() == "heldecho: hello"
     assert (editor.notices(), said(editor, "user_message_chunk")) == (["failed"], [])  # no answer has told of it
+
+
+async def test_a_cut_in_the_history_of_a_joined_session_repeats_none_of_it(client, proxy, editor):
+    script = """!update('available_commands_update', availableCommands=[{'name': 'review', 'description': ''}])
+for n in range(10_000): say(f'{n:>2000}', messageId=str(n))"""
+    whole = await client.turn(await client.create("main"), script)
+    session = await editor.new_session(sessionKey="main")
+    await until(editor.updates)
+    async with link_down(proxy):
+        assert len(editor.text()) < len(whole)
+        await until(lambda: editor.updates("available_commands_update"))
+
+    assert await editor.prompt(session, "!say(' end')") == "end_turn"
+    assert editor.text().split() == [*map(str, range(10_000)), "end"]

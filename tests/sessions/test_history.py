@@ -195,9 +195,25 @@ async def test_a_replay_past_its_limit_keeps_the_newest_messages_and_says_so(jou
     for number in range(900):  # two rows each, so that the replay takes several reads
         for text in (str(number), "."):
             feed.append("agent", [chunk(text, messageId=str(number))])
-    replay = [json.loads(entry) async for piece in history(feed, 0, feed.head, {}, limit) for entry in piece]
+    replay = [json.loads(entry) async for piece, _ in history(feed, 0, feed.head, {}, limit) for entry in piece]
     if limit < 900:
         notice = replay.pop(0)
         assert notice["_meta"] == {"gatewayd": {"notice": "history_cut"}}
         assert f"oldest {900 - limit} messages" in notice["content"]["text"]
     assert [update["content"]["text"] for update in replay] == [f"{number}." for number in range(900)][-limit:]
+
+
+async def test_each_piece_of_a_replay_holds_exactly_the_entries_up_to_the_seq_that_it_names(journal):
+    feed, rng, said = Feed(journal, 1), random.Random(0), [""]
+    hidden = b'{"sessionUpdate":"current_mode_update","currentModeId":"plan"}'
+    for number in range(3000):
+        text = rng.choice(["", f"{number} "])
+        feed.append("agent", [chunk(text, messageId=str(number // 7)) if text else hidden], mixed=not text)
+        said.append(said[-1] + text)
+    shown, seqs = "", []
+    async for piece, seq in history(feed, 0, feed.head, {}):
+        shown += "".join(json.loads(entry)["content"]["text"] for entry in piece)
+        seqs.append(seq)
+        assert shown == said[seq]
+    assert len(set(seqs)) > 2
+    assert seqs[-1] == feed.head
