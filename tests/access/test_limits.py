@@ -177,7 +177,10 @@ async def test_connections(daemon, client):
     await until(lambda: extra.closed)
     assert list(map(reason, extra.received)) == ["too_many_connections"]
     assert await handshake(address, token) == 503
-    assert "limits.connections" in (await refusal((await daemon.bridge()).initialize())).message
+    editor = await daemon.bridge()
+    assert "limits.connections" in (await refusal(editor.initialize())).message
+    editor.process.kill()  # it keeps trying, and would take the place that comes free
+    await editor.process.wait()
 
     await others[0].close()
     await open_connections_are(LIMITS["connections"] - 1)
