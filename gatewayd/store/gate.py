@@ -19,6 +19,7 @@ class WriteGate:
         self._shm = os.open(f"{database_path}-shm", os.O_RDWR)
         os.lseek(self._shm, _WRITE_LOCK_BYTE, os.SEEK_SET)
         self._waiting: deque[Callable[[], object]] = deque()
+        self._is_closed = False
 
     def is_shut(self) -> bool:
         """Also while others are still waiting, so that nothing overtakes them."""
@@ -26,6 +27,8 @@ class WriteGate:
 
     def then(self, action: Callable[[], object]) -> None:
         """Do it now if the gate is open, else in its turn."""
+        if self._is_closed:  # a timer can fire between the daemon's stop and the loop's
+            return
         if not self.is_shut():
             action()
             return
@@ -40,6 +43,7 @@ class WriteGate:
             await is_our_turn.wait()
 
     def close(self) -> None:
+        self._is_closed = True
         self._waiting.clear()
         os.close(self._shm)
 

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing, contextmanager
 
+from gatewayd.store.gate import WriteGate
 from tests.sessions.rig import APPROVAL, HOLD, HOLD_UNTIL_GO, counted, hold, open_session, statuses
 from tests.support.waiting import until
 
@@ -79,3 +80,12 @@ async def test_turns_that_end_under_the_lock_end_as_their_agents_ended_them(daem
     assert [(each["status"], "error" in each) for each in outcomes] == [
         (status, False) for status in ("done", "done", "cancelled", "done")
     ]
+
+
+def test_work_that_comes_after_the_database_has_closed_is_dropped(tmp_path):
+    (tmp_path / "db-shm").touch()
+    gate, done = WriteGate(str(tmp_path / "db")), []
+    gate.then(lambda: done.append("before"))
+    gate.close()
+    gate.then(lambda: done.append("after"))
+    assert done == ["before"]
