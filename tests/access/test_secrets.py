@@ -2,6 +2,7 @@
 
 import json
 import stat
+from contextlib import suppress
 
 from tests.access.support import bearer, handshake, new_token
 from tests.support.client import refusal
@@ -13,10 +14,13 @@ async def test_the_state_directory_is_private_whatever_the_umask_or_its_old_mode
     editor = await daemon.bridge(umask=0)  # a daemon that a client starts also has a log and a start lock
     await editor.prompt(await editor.new_session(), "hello")
 
-    paths = [daemon.state_dir, *daemon.state_dir.rglob("*")]
-    assert {"token", "gatewayd.sock", "gatewayd.db", "gatewayd.db-wal", "gatewayd.log"} < {path.name for path in paths}
-    modes = {path.name: oct(stat.S_IMODE(path.stat().st_mode)) for path in paths}
-    assert modes == {path.name: "0o700" if path.is_dir() else "0o600" for path in paths}
+    modes = {}
+    for path in (daemon.state_dir, *daemon.state_dir.rglob("*")):
+        with suppress(FileNotFoundError):  # a spool's segment that has just been trimmed
+            modes[path.name] = path.stat().st_mode
+    assert {"token", "gatewayd.sock", "gatewayd.db", "gatewayd.db-wal", "gatewayd.log", "input"} < modes.keys()
+    rights = {name: oct(stat.S_IMODE(mode)) for name, mode in modes.items()}
+    assert rights == {name: "0o700" if stat.S_ISDIR(mode) else "0o600" for name, mode in modes.items()}
 
 
 async def test_no_token_is_stored_or_logged(daemon):

@@ -4,6 +4,7 @@ import json
 
 from tests.processes.leases import the_lease
 from tests.protocol.support import agent_gives
+from tests.service.rig import files_holding
 from tests.support.client import refusal
 from tests.support.daemon import SCRIPTED_AGENT
 
@@ -61,7 +62,7 @@ async def test_a_log_in_that_worked_is_repeated_on_a_woken_agent_and_is_never_st
     assert await agent_gives(editor, session, "history()[0]") == "first"
     first, again = daemon.agent_received("authenticate")
     assert first["params"] == again["params"] and first["pid"] != again["pid"]
-    assert not any(b"made-up-key" in file.read_bytes() for file in daemon.state_dir.rglob("*") if file.is_file())
+    assert files_holding(daemon, "made-up-key") == []
 
 
 async def test_a_repeated_log_in_that_fails_is_tried_once_and_its_error_comes_back(daemon):

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from tests.support.waiting import until
@@ -26,12 +26,15 @@ def query(daemon, statement):
         return connection.execute(statement).fetchall()
 
 
-def state_files(daemon):
-    return [path for path in daemon.state_dir.rglob("*") if path.is_file()]
+def each_state_file(daemon, look):
+    """{path: look(path)}. A running daemon drops spool files at any moment, so look again until none went meanwhile."""
+    while True:
+        with suppress(FileNotFoundError):
+            return {path: look(path) for path in daemon.state_dir.rglob("*") if path.is_file()}
 
 
 def files_holding(daemon, text):
-    return [path.name for path in state_files(daemon) if text.encode() in path.read_bytes()]
+    return [path.name for path, data in each_state_file(daemon, Path.read_bytes).items() if text.encode() in data]
 
 
 async def held_turn(client, key, name="go"):

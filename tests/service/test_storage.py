@@ -1,16 +1,17 @@
 """Retention, deletion, backups and upgrades."""
 
 import json
+import os
 import time
 
-from tests.service.rig import files_holding, held_turn, query, state_files
+from tests.service.rig import each_state_file, files_holding, held_turn, query
 from tests.support.waiting import until
 
 DAY_MS = 86_400_000
 
 
 def size_of(daemon):
-    return sum(path.stat().st_size for path in state_files(daemon))
+    return sum(each_state_file(daemon, os.path.getsize).values())
 
 
 async def keys(client):

@@ -8,9 +8,11 @@ import signal
 import socket
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 
+from tests.service.rig import each_state_file
 from tests.sessions.rig import APPROVAL, WITHDRAWAL, hold, open_session, said
 from tests.support.client import refusal
 from tests.support.daemon import SCRIPTED_AGENT
@@ -73,7 +75,7 @@ async def test_each_editors_agent_gets_its_own_environment_and_none_of_it_is_sto
     bare = await client.turn(await client.create(), "!say([os.environ.get('API_KEY'), os.environ['HOME']])")
     assert json.loads(bare) == [None, daemon.env["HOME"]]
 
-    stored = daemon.log().encode() + b"".join(f.read_bytes() for f in daemon.state_dir.rglob("*") if f.is_file())
+    stored = daemon.log().encode() + b"".join(each_state_file(daemon, Path.read_bytes).values())
     assert b"API_KEY" in stored
     for canary in canaries.values():
         assert canary.encode() not in stored

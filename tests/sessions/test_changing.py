@@ -1,5 +1,6 @@
 """Patch, and the four ways to end a session's work: close, kill, reset and delete."""
 
+from tests.service.rig import files_holding
 from tests.sessions.rig import HOLD, agent_process, hold, open_session, prompts_received, settled, statuses
 from tests.support.client import refusal
 from tests.support.waiting import is_running, until
@@ -54,7 +55,7 @@ async def test_delete_erases_the_transcript_and_a_new_session_on_its_key_shares_
     assert await client.call("sessions.delete", key="main") == {}
     assert await turn == {"stopReason": "cancelled"}
     assert not is_running(agent)
-    assert not any(b"confidential" in file.read_bytes() for file in daemon.state_dir.iterdir() if file.is_file())
+    assert files_holding(daemon, "confidential") == []
 
     await client.create("main", label="work")
     assert await client.history("main") == []
