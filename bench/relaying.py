@@ -10,7 +10,7 @@ from bench import report
 from bench.relays import OURS, PEERS, Gatewayd, NoRelay
 from bench.wire import READ_BYTES, numbers
 
-ROUNDS = 5
+ROUNDS = 9
 
 
 def rate(relay, kind, count, argument=""):
@@ -114,7 +114,7 @@ def delay_p99(wires, seconds=4, per_second=50):
 def streams():
     report.heading("100 sessions, each streaming 50 updates a second: p99 delay")
     delays = {make: [] for make in (NoRelay, *PEERS, Gatewayd)}
-    for _ in range(3):
+    for _ in range(5):
         for make in delays:
             with make() as relay:
                 delays[make].append(delay_p99([relay.open() for _ in range(100)]))

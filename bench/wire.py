@@ -17,6 +17,9 @@ READ_BYTES = 120 * 1024
 SILENCE_SECONDS = 60
 NUMBER = re.compile(rb"#(\d+)#")
 
+# Used again and again: to fault in fresh memory for 60 MB takes a client as long as a relay needs for half of it.
+_received = bytearray(b" " * 64 * 2**20)
+
 
 class Wire:
     """`inputs` are the descriptors to read: the first carries updates and the last carries answers."""
@@ -36,19 +39,25 @@ class Wire:
 
     def exchange(self, request, until=b'"result"'):
         """Send, and return what the answer's descriptor has given once `until` is among it."""
+        return self.timed_exchange(request, until)[1]
+
+    def timed_exchange(self, request, until):
+        started, size, reads, tail, answers = time.perf_counter(), 0, 0, b"", self.inputs[-1]
         self.write(request)
-        pieces, tail, answers = [], b"", self.inputs[-1]
         while True:
             ready = select.select(self.inputs, [], [], SILENCE_SECONDS)[0]
             assert ready, f"no answer; the last bytes were {tail!r}"
             for descriptor in ready:
-                data = os.read(descriptor, READ_BYTES)
-                assert data, f"the connection closed after {tail!r}"
-                pieces.append(data)
+                if size + READ_BYTES > len(_received):
+                    _received.extend(bytes(len(_received)))
+                began = size
+                size += os.readv(descriptor, [memoryview(_received)[size : size + READ_BYTES]])
+                assert size > began, f"the connection closed after {tail!r}"
+                reads += 1
                 if descriptor == answers:
-                    tail = tail[-512:] + data[-512:] if len(data) < 512 else data[-1024:]
-                    if until in tail or (len(pieces) < 8 and until in data):
-                        return b"".join(pieces)
+                    tail = tail[-512:] + _received[max(began, size - 1024) : size]
+                    if until in tail or (reads < 8 and _received.find(until, began, size) >= 0):
+                        return time.perf_counter() - started, bytes(memoryview(_received)[:size])
                     assert b'"error":{' not in tail, tail
 
     def drain(self, seconds):
@@ -69,10 +78,7 @@ class Wire:
 
     def turn(self, text):
         """(seconds, the bytes received)"""
-        request = self.prompt(text)
-        started = time.perf_counter()
-        received = self.exchange(request, b"stopReason")
-        return time.perf_counter() - started, received
+        return self.timed_exchange(self.prompt(text), b"stopReason")
 
     def frame(self, message):
         return message + b"\n"

@@ -104,6 +104,9 @@ class RuntimeEvents(Protocol):
     """
 
     def updates(self, entries: list[bytes], heads: list[Head]) -> None: ...
+    def takes_more_text(self, entries: list[bytes], size: int) -> bool:
+        """Spooled chunks of an answer or a thought. If it does not take them, they come again through `updates`."""
+
     def notification(self, method: str, params: Any) -> None: ...
     async def request(self, method: str, params: Any, request_id: RequestId) -> Any:
         """The runtime's bookmark is already past the request."""

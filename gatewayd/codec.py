@@ -77,10 +77,15 @@ def check_shape(data: bytes) -> None:
     """Refuse what would exhaust the stack or the memory when decoded: a small value takes 30 times its text."""
     if len(data) <= MAX_DEPTH:
         return
-    marks = data.translate(None, _NOT_VALUE_MARKS)  # with those inside strings, so there are at most this many
-    if len(marks) > MAX_VALUES and _has_too_many_values(data):
+    # Marks inside strings are counted too, so there are at most this many.
+    if (
+        len(data) > MAX_VALUES
+        and len(data.translate(None, _NOT_VALUE_MARKS)) > MAX_VALUES
+        and _has_too_many_values(data)
+    ):
         raise Refused("too_many_values", f"The message holds more than {MAX_VALUES:,} values.")
-    if len(marks) - marks.count(b",") > MAX_DEPTH and _is_too_deep(data):
+    unopened = data.replace(b"{", b"", MAX_DEPTH + 1).replace(b"[", b"", MAX_DEPTH + 1)  # much faster than `count`
+    if len(data) - len(unopened) > MAX_DEPTH and _is_too_deep(data):
         raise Refused("too_deep", f"The message is nested more than {MAX_DEPTH} levels deep.")
 
 

@@ -47,6 +47,7 @@ class AgentPeer(Peer):
         self._store_is_locked = store_is_locked
         self._updates = Updates(lambda size: self._skip("update_for_another_session", size))
         self._noise = 0
+        channel.takes_as_text = self._takes_as_text
 
     @property
     def awaits_only_a_prompt(self) -> bool:
@@ -135,6 +136,16 @@ class AgentPeer(Peer):
     async def _answer(self, request: Request, batch: Batch | None) -> None:
         await super()._answer(request, batch)
         self.channel.when_written(lambda: self.events.answered(request.id))
+
+    def _takes_as_text(self, data: bytes) -> bool:
+        """The short way, for a read that only goes on with an answer or a thought. Nearly all reads are such."""
+        if self._pumping or self.closed:
+            return False
+        entries = self._updates.text_chunks(data)
+        if entries and self.events.takes_more_text(entries, len(data)):
+            self.position += len(data)
+            return True
+        return False
 
     def _take_batch(self) -> None:
         if self._line_in_hand:

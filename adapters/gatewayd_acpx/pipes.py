@@ -12,6 +12,7 @@ from gatewayd.rpc.channel import LineChannel
 from gatewayd_acpx.spool import READ_BYTES, Spool
 
 _STDERR_TAIL_BYTES = 4096
+_FLOOD_BYTES, _AMPLE_BYTES = 2048, 64 * 1024
 
 
 class Pipes(NamedTuple):
@@ -53,7 +54,9 @@ class PipeChannel(LineChannel):
         super().__init__()
         self.spool: Spool | None = None
         self.on_spool_failure: Callable[[OSError], None] = lambda error: None
+        self.takes_as_text: Callable[[bytes], bool] = lambda data: False  # a spooled read that begins with a line
         self._pipes = pipes
+        self._stdout = pipes.stdout
         self._loop = asyncio.get_running_loop()
         self._is_open = False
         self.sent_prompt, self._is_torn = -1, False
@@ -65,7 +68,7 @@ class PipeChannel(LineChannel):
         self.writer.set_write_buffer_limits(0)
 
     def open_stdout(self) -> None:
-        os.set_blocking(self._pipes.stdout, False)
+        os.set_blocking(self._stdout, False)
         self._is_open, self._reading = True, False
         self.set_reading(True)
 
@@ -77,9 +80,9 @@ class PipeChannel(LineChannel):
         if reading != self._reading and self._is_open:
             self._reading = reading
             if reading:
-                self._loop.add_reader(self._pipes.stdout, self._read)
+                self._loop.add_reader(self._stdout, self._read)
             else:
-                self._loop.remove_reader(self._pipes.stdout)
+                self._loop.remove_reader(self._stdout)
 
     def begin_spool(self, spool: Spool, unhandled: Sequence[bytes]) -> None:
         """It begins with what has been read and has had no effect yet."""
@@ -151,14 +154,21 @@ class PipeChannel(LineChannel):
 
     def _read(self) -> None:
         try:
-            data = self.spool.take(self._pipes.stdout) if self.spool else os.read(self._pipes.stdout, READ_BYTES)
+            data = self.spool.take(self._stdout) if self.spool else os.read(self._stdout, READ_BYTES)
         except (BlockingIOError, InterruptedError):
             return
         except OSError as error:  # it is still in the pipe, and the database may yet have room for it
             self._give_up_spool(error)
             return
-        if data:
-            self.data_received(data)
-        else:
+        if not data:
             self.close_stdout()
             self.eof_received()
+        elif self._partial or self._discarding or not self.spool or not self.takes_as_text(data):
+            self.data_received(data)
+        elif len(data) > _FLOOD_BYTES and len(data) < _AMPLE_BYTES:
+            self._let_the_pipe_fill()
+
+    def _let_the_pipe_fill(self) -> None:
+        """Each time that it wakes us, an agent in full flood loses the time of several updates."""
+        self.set_reading(False)
+        self._loop.call_later(0.001, self.set_reading, True)

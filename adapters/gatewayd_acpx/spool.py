@@ -14,17 +14,25 @@ from contextlib import suppress
 
 from gatewayd.paths import open_private
 
-READ_BYTES = 512 * 1024
-_SEGMENT_BYTES = 4 * 1024 * 1024
+READ_BYTES = 1024 * 1024  # all that the pipe holds, so that a read mostly ends with a line
+_SEGMENT_BYTES = 1024 * 1024
 _INPUT = struct.Struct("<q?")  # the last prompt that was written whole; whether a line may be half-written
 _SPLICE_F_NONBLOCK = 2
 _NO_ATIME = getattr(os, "O_NOATIME", 0)  # or each read would write the inode
 
-# Not `os.splice`, which portable builds of Python lack. macOS has none at all.
-_splice = getattr(ctypes.CDLL(None, use_errno=True), "splice", None)
-if _splice:
-    _splice.restype = ctypes.c_ssize_t
-_SPLICE_BYTES = ctypes.c_size_t(READ_BYTES)
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _splice_in_libc(source: int, target: int, count: int, at_source: None, at_target: None, flags: int) -> int:
+    if not hasattr(_libc, "splice"):
+        raise OSError(errno.ENOSYS, "macOS has no splice")
+    size: int = _libc.splice(source, at_source, target, at_target, ctypes.c_size_t(count), flags)
+    if size < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return size
+
+
+_splice = getattr(os, "splice", _splice_in_libc)  # portable builds of Python lack it
 
 
 class Spool:
@@ -37,20 +45,23 @@ class Spool:
         self._input = open_private(os.path.join(directory, "input"), os.O_RDWR)
         self._segment = self._open(self._starts[-1])
         self.end = self._starts[-1] + os.lseek(self._segment, 0, os.SEEK_END)
-        self._splices = _splice is not None
+        self._splices = True
 
     def take(self, pipe: int) -> bytes:
         """What the pipe holds, once it is in the spool; nothing at its end. Raises BlockingIOError if it is empty."""
-        if self.end - self._starts[-1] >= _SEGMENT_BYTES:
+        if (offset := self.end - self._starts[-1]) >= _SEGMENT_BYTES:
             self._begin_segment()
-        if _splice and self._splices:
-            size = _splice(pipe, None, self._segment, None, _SPLICE_BYTES, _SPLICE_F_NONBLOCK)
-            if size >= 0:
+            offset = 0
+        if self._splices:
+            try:
+                size = _splice(pipe, self._segment, READ_BYTES, None, None, _SPLICE_F_NONBLOCK)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOSYS):
+                    raise
+                self._splices = False  # not on this system, or this file system
+            else:
                 self.end += size
-                return os.pread(self._segment, size, self.end - size - self._starts[-1])
-            if (number := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS):
-                raise OSError(number, os.strerror(number))
-            self._splices = False  # not on this file system
+                return os.pread(self._segment, size, offset)
         self.append(data := os.read(pipe, READ_BYTES))
         return data
 

@@ -1,7 +1,9 @@
 """Journal entries from an agent's lines. This is the hot path, so they are taken in bulk and never fully parsed."""
 
+import io
 from collections import deque
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Literal
 
 import msgspec
@@ -13,6 +15,8 @@ from gatewayd.shapes import dig
 
 _SHORT_BYTES = 2 * MAX_DEPTH  # too short to be past any limit of shape
 _LONG_BYTES = 16 * 1024
+_IN_NO_LINE = b"\n\n"
+_NEWLINE = ord("\n")
 _NONE = msgspec.Raw(b"null")
 
 
@@ -42,6 +46,11 @@ class _LongHead(Head, gc=False):
     raw_output: msgspec.Raw = _NONE
 
 
+class _TextHead(msgspec.Struct, rename="camel", gc=False):
+    session_update: Literal["agent_message_chunk", "agent_thought_chunk"]
+
+
+_decode_text_head = msgspec.json.Decoder(_TextHead).decode
 _decode_update = msgspec.json.Decoder(_Update).decode
 _decode_long_head = msgspec.json.Decoder(_LongHead).decode
 
@@ -52,12 +61,35 @@ class Updates:
     def __init__(self, on_stray: Callable[[int], None]) -> None:
         self._on_stray = on_stray
         self._session_id: str | None = None
-        self._before = self._after = b"\n\n"  # which no line has
+        self._before = self._after = self._between = _IN_NO_LINE
+
+    def text_chunks(self, data: bytes) -> list[bytes] | None:
+        """The entries, if it is nothing but whole lines, each with a short chunk of text in the known wrapping."""
+        body = data.removeprefix(self._before).removesuffix(self._after)
+        if len(data) - len(body) != len(self._between):
+            return None
+        try:
+            if len(data) <= _SHORT_BYTES and _NEWLINE not in body:
+                _decode_text_head(body.decode())
+                return [body]
+            _decode_text_head(body[: body.find(self._after)])  # most other reads can be told by their first line
+            lines = io.BytesIO(data).readlines()
+            if max(map(len, lines)) > _SHORT_BYTES:
+                return None
+            entries = list(map(itemgetter(slice(len(self._before), -len(self._after))), lines))
+            if self._between.join(entries) != body:
+                return None
+            body.decode()
+            deque(map(_decode_text_head, entries), maxlen=0)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return None
+        return entries
 
     def take(self, lines: deque[bytes], session_id: str | None) -> tuple[list[bytes], list[Head], int]:
         """Take the updates off the front. Return those for this session (None: for any), and the bytes taken."""
         if session_id != self._session_id:
-            self._session_id, self._before = session_id, b"\n\n"
+            self._session_id = session_id
+            self._before = self._after = self._between = _IN_NO_LINE
         entries: list[bytes] = []
         heads: list[Head] = []
         size = 0
@@ -107,6 +139,7 @@ class Updates:
         entry = bytes(params.update)
         if params.session_id == self._session_id and line.find(entry) == line.rfind(entry):
             self._before, _, self._after = line.partition(entry)
+            self._between = self._after + self._before
         return params.session_id, entry
 
 

@@ -40,7 +40,7 @@ def with_follow(entry: bytes) -> bytes:
     with suppress(msgspec.DecodeError):  # the lists are long, so the usual one is not encoded again
         commands = _decode_commands(entry)
         listed = bytes(commands.available_commands)
-        if listed.endswith(b"}]") and b'"follow"' not in listed:
+        if listed.endswith(b"}]") and b'"follow' not in listed:
             commands.available_commands = msgspec.Raw(b"%b,%b]" % (listed[:-1], _ENCODED))
             return encode(commands)
     update = parse(entry)

@@ -1,8 +1,6 @@
 """An ACP client's attachment to a session, under the id that this client knows it by."""
 
 import asyncio
-from collections.abc import Iterator
-from itertools import repeat
 from typing import Any
 
 from gatewayd.access.client import Client
@@ -37,7 +35,7 @@ class AcpViewer(Viewer):
         self.first_replay: asyncio.Task[None] | None = None  # of a session that it has joined
         self._replayed: int | None = None  # how far a replay has got, which is where a broken link takes it up
         self._terminals: TerminalsAsText | None = None
-        self._around: Iterator[tuple[bytes, bytes]] | None = None  # most attachments are never sent anything
+        self._before = b""  # each update; most attachments are never sent anything
 
     @property
     def answers_requests(self) -> bool:
@@ -54,21 +52,32 @@ class AcpViewer(Viewer):
         if batch.role == "end":
             return []
         entries = for_client(batch, self.client.capabilities) if batch.mixed else batch.entries
-        return self._wrapped(self._without_terminals(entries) if self.session.record.has_terminals else entries)
+        return self._without_terminals(entries) if self.session.record.has_terminals else entries
 
-    def send(self, messages: list[bytes]) -> None:
+    def offer_text(self, entries: list[bytes]) -> None:
+        if self.started and self._catching_up is None and self._channel.writable:
+            self.position = self.feed.head
+            self.send(entries)
+        else:
+            super().offer_text(entries)
+
+    def send(self, rendered: list[bytes]) -> None:
+        position = None
         if self.client.wants_positions:
             seq = self.position if self._replayed is None else self._replayed
-            messages.append(notification(POSITION, {"sessionId": self.session_id, "seq": seq}))
-        if messages:
-            self._channel.send(messages)
+            position = notification(POSITION, {"sessionId": self.session_id, "seq": seq})
+        if rendered:
+            self._before = self._before or _UPDATE_BEGINS % encode(self.session_id)
+            self._channel.send_each(self._before, rendered, b"}}", position)
+        elif position:
+            self._channel.send([position])
 
     def start(self) -> None:
         super().start()
         self.send([])
 
     def start_with(self, entries: list[bytes]) -> None:
-        self.send(self._wrapped(entries))
+        self.send(entries)
         self.start()
 
     def relay(self, method: str, params: Any) -> None:
@@ -118,7 +127,7 @@ class AcpViewer(Viewer):
                 return
             told = with_prompts_as_notices(entries) if in_prompt and drops_prompts(self.client) else entries
             self._replayed, rest = (None, notices + controls) if reached == through else (reached, early)
-            self.send(self._wrapped(self._without_terminals(told) + rest))
+            self.send(self._without_terminals(told) + rest)
             early = []
 
     async def send_again_what_it_may_have_dropped(self, controls: list[bytes], turn_began: int | None) -> None:
@@ -130,17 +139,17 @@ class AcpViewer(Viewer):
         self._replayed, capabilities = self.shown, self.client.capabilities
         try:
             if turn_began and turn_began <= self.shown:
-                self.send(self._wrapped(await open_tool_calls(self.feed, turn_began - 1, self.shown, capabilities)))
+                self.send(await open_tool_calls(self.feed, turn_began - 1, self.shown, capabilities))
             if self.shown < self.position:
                 if turn_began:  # it may just have shown a live update, which crossed its prompt
-                    self.send(self._wrapped(notice_entries("catching_up", "Catching up.")))
+                    self.send(notice_entries("catching_up", "Catching up."))
                 await self.replay(controls, [], self.shown, in_prompt=True)
         finally:
             self._replayed = None
             self.start()
 
     def tell(self, reason: str, text: str) -> None:
-        self.in_order(lambda: self.send(self._wrapped([self.notice(reason, text)])))
+        self.in_order(lambda: self.send([self.notice(reason, text)]))
 
     def notice(self, reason: str, text: str) -> bytes:
         if dig(self.client.capabilities, "session", "notices") is None:
@@ -152,12 +161,6 @@ class AcpViewer(Viewer):
             return entries
         self._terminals = self._terminals or TerminalsAsText()
         return self._terminals.convert(entries)
-
-    def _wrapped(self, entries: list[bytes]) -> list[bytes]:
-        if not entries:
-            return []
-        self._around = self._around or repeat((_UPDATE_BEGINS % encode(self.session_id), b"}}"))
-        return list(map(bytes.join, entries, self._around))
 
     def _addressed(self, params: Any) -> Any:
         if isinstance(params, dict) and "sessionId" in params:

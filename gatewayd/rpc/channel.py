@@ -32,6 +32,10 @@ class Channel(asyncio.Protocol):
         """Write all the messages at once."""
         raise NotImplementedError
 
+    def send_each(self, before: bytes, middles: Sequence[bytes], after: bytes, last: bytes | None) -> None:
+        """As `send`, for messages that differ only in the middle, and perhaps a `last` one that is whole."""
+        raise NotImplementedError
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.reader = self.writer = cast(asyncio.Transport, transport)
         self.writer.set_write_buffer_limits(_WRITE_BUFFER_BYTES)
@@ -79,6 +83,12 @@ class LineChannel(Channel):
 
     def send(self, messages: Sequence[bytes]) -> None:
         self._write(b"\n".join([*messages, b""]))
+
+    def send_each(self, before: bytes, middles: Sequence[bytes], after: bytes, last: bytes | None) -> None:
+        parts = [after + b"\n" + before] * (2 * len(middles) + 1)
+        parts[1::2] = middles
+        parts[0], parts[-1] = before, b"%b\n%b\n" % (after, last) if last else after + b"\n"
+        self._write(b"".join(parts))
 
     def data_received(self, data: bytes) -> None:
         lines = io.BytesIO(data).readlines()  # many times faster than `split`, unless the lines are very short

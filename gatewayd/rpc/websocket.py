@@ -55,15 +55,24 @@ class WebSocketChannel(Channel):
         return self._protocol.accept(request)
 
     def send(self, messages: Sequence[bytes]) -> None:
-        if self._protocol.state is not State.OPEN:
+        if messages:
+            self.send_each(b"", messages, b"", None)
+
+    def send_each(self, before: bytes, middles: Sequence[bytes], after: bytes, last: bytes | None) -> None:
+        if self._protocol.state is not State.OPEN or self.writer.is_closing():
             return
-        if len(messages) == 1:
-            self._write(_text_header(len(messages[0])) + messages[0])
+        end = after + _text_header(len(last)) + last if last else after
+        if len(middles) == 1:
+            [middle] = middles
+            parts = [_text_header(len(before) + len(middle) + len(after)), before, middle, end]
         else:
-            parts = [b""] * (2 * len(messages))
-            parts[::2] = map(_text_header, map(len, messages))
-            parts[1::2] = messages
-            self._write(b"".join(parts))
+            lengths, around = list(map(len, middles)), len(before) + len(after)
+            joints = {length: after + _text_header(length + around) + before for length in set(lengths)}
+            parts = [end] * (2 * len(middles) + 1)
+            parts[:-1:2] = map(joints.__getitem__, lengths)
+            parts[1::2] = middles
+            parts[0] = parts[0].removeprefix(after)
+        self.writer.write(b"".join(parts))
 
     def close(self) -> None:
         if self._protocol.state is State.OPEN:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gatewayd.backend import Runtime
-from gatewayd.store.batch import Batch
+from gatewayd.store.batch import Batch, Role
 
 _ROW_BYTES = 64 * 1024
 
@@ -26,15 +26,23 @@ class Tail:
 
     def add(self, batch: Batch) -> None:
         size = sum(map(len, batch.entries))
-        self.size += size
-        self._row_bytes += size
-        if self.batches and (last := self.batches[-1]).role == batch.role and self._row_bytes <= _ROW_BYTES:
-            last.entries += batch.entries
-            last.last_seq, last.kinds = batch.last_seq, None
-            last.mixed |= batch.mixed
+        if self.lengthen(batch.role, batch.entries, size):
+            self.batches[-1].mixed |= batch.mixed
         else:
             self.batches.append(batch)
+            self.size += size
             self._row_bytes = size
+
+    def lengthen(self, role: Role, entries: list[bytes], size: int) -> bool:
+        """Add to the last batch, if that has this role and the room."""
+        if not self.batches or (last := self.batches[-1]).role != role or self._row_bytes + size > _ROW_BYTES:
+            return False
+        last.entries += entries
+        last.last_seq += len(entries)
+        last.kinds = None
+        self.size += size
+        self._row_bytes += size
+        return True
 
     def take(self) -> Callable[[bool], None]:
         """Empty it for a transaction, and return what to call when that has ended."""

@@ -19,6 +19,7 @@ from gatewayd.shapes import RequestId
 from gatewayd.tasks import explain
 
 _INFO = "session_info_update"
+_STARTS_A_CALL = frozenset({"tool_call"})
 _NOT_HISTORY = STATE_KINDS | OWN_KINDS
 _NOTED_KINDS = _NOT_HISTORY | TOOL_KINDS
 
@@ -55,6 +56,9 @@ class Inbound(RuntimeEvents):
                 self._sort_out(entries, heads, kinds)
         except sqlite3.Error as error:
             self.agent.runtime.abandon(explain(error))  # it must not work on where nobody can see
+
+    def takes_more_text(self, entries: list[bytes], size: int) -> bool:
+        return self.agent.phase == "prompting" and self.agent.session.feed.takes_more_text(entries, size)
 
     def notification(self, method: str, params: Any) -> None:
         self.requests.notification(method, params)
@@ -97,7 +101,7 @@ class Inbound(RuntimeEvents):
             kinds = list(map(_kind_of, heads))
         if not TOOL_KINDS.isdisjoint(kinds):
             session.loose_ends.note(heads)
-            self._note_timers(entries, heads)
+            self._note_timers(entries, kinds)
         self._append(entries, kinds)
 
     def _append(self, entries: list[bytes], kinds: list[str]) -> None:
@@ -119,7 +123,7 @@ class Inbound(RuntimeEvents):
             indexes.update(compress(count(), map(_INFO.__eq__, kinds)))
         self.options.note_updates(self.agent, [(kinds[index], entries[index]) for index in sorted(indexes)])
 
-    def _note_timers(self, entries: list[bytes], heads: list[Head]) -> None:
+    def _note_timers(self, entries: list[bytes], kinds: list[str]) -> None:
         if pattern := self.agent.traits.timer_call:
-            starts = (entry for entry, head in zip(entries, heads, strict=False) if head.kind == "tool_call")
+            starts = compress(entries, map(_STARTS_A_CALL.__contains__, kinds))
             self.agent.remembers_something |= any(map(pattern.search, starts))

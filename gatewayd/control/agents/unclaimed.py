@@ -21,6 +21,9 @@ class Unclaimed:
     def updates(self, entries: list[bytes], heads: list[Head]) -> None:
         pass
 
+    def takes_more_text(self, entries: list[bytes], size: int) -> bool:
+        return False
+
     def notification(self, method: str, params: Any) -> None:
         self.notifications.append((method, params))
 

@@ -50,6 +50,19 @@ class Feed:
         if tail.size >= _TAIL_BYTES and not self.journal.database.gate.is_shut():
             self.store_tail()
 
+    def takes_more_text(self, entries: list[bytes], size: int) -> bool:
+        """As `append_spooled`, for chunks of text that need no commit yet."""
+        tail = self.journal.tails.get(self.row_id)
+        if not (tail and tail.is_open and tail.size < _TAIL_BYTES):
+            return False
+        self.head += len(entries)
+        self.last_entry_at = now_ms()
+        if not tail.lengthen("agent", entries, size):
+            tail.add(Batch(self.head, "agent", False, self.last_entry_at, entries))
+        for follower in self.followers:
+            follower.offer_text(entries)
+        return True
+
     def add_to_tail(
         self, tail: Tail, role: Role, entries: list[bytes], kinds: Sequence[str], origin: "Follower | None" = None
     ) -> None:
@@ -117,12 +130,12 @@ class Follower:
         peer.on_close.append(self.detach)
 
     def render(self, batch: Batch) -> list[bytes]:
-        """`AcpViewer` (acp/viewer.py) has the editor's form, and api/subscriptions.py a script's."""
+        """What `send` takes. `AcpViewer` (acp/viewer.py) has the editor's form, and api/subscriptions.py a script's."""
         raise NotImplementedError
 
-    def send(self, messages: list[bytes]) -> None:
-        if messages:
-            self._channel.send(messages)
+    def send(self, rendered: list[bytes]) -> None:
+        if rendered:
+            self._channel.send(rendered)
 
     def start(self) -> None:
         """Nothing is sent before this, so that a response can go first."""
@@ -163,6 +176,10 @@ class Follower:
             self.send(self._take(batch))
         else:
             self._catch_up_later()
+
+    def offer_text(self, entries: list[bytes]) -> None:
+        """The agent's chunks with which the feed now ends."""
+        self.offer(Batch(self.feed.head, "agent", False, self.feed.last_entry_at, entries))
 
     def in_order(self, action: Callable[[], object]) -> None:
         """Do it once the client has been sent everything that is in the feed now."""
