@@ -129,7 +129,7 @@ class Endings:
             except BaseException:
                 session.deleted = False
                 raise
-        await self.store.journal.erase_deleted()
+        await self.store.eraser.erase_deleted()
 
     def _is_working(self, session: Session) -> bool:
         agent = self.supervisor.agent_of(session)

@@ -80,5 +80,5 @@ class Housekeeping:
         await gateway.tasks.complete(gateway.endings.drop_old_drafts())
         if retention := gateway.settings.current.sessions.retention:
             await gateway.tasks.complete(gateway.endings.apply_retention(retention))
-        await self.store.journal.erase_deleted()
+        await self.store.eraser.erase_deleted()
         heap.give_back_freed_memory()

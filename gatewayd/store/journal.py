@@ -5,7 +5,6 @@ after it any other members of the params, each led by a comma. It holds no newli
 client is concatenation.
 """
 
-import asyncio
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Literal
@@ -17,12 +16,11 @@ from gatewayd.store.tail import Tail
 
 _READ_BYTES = 256 * 1024
 _READ_ROWS = 256
-_ERASE_ROWS = 16
 _SEQ_BITS = 36
 _MAX_SEQ = 2**_SEQ_BITS - 1
 
 
-def _places(session: int, lowest: int = 0, highest: int = _MAX_SEQ) -> tuple[int, int]:
+def places(session: int, lowest: int = 0, highest: int = _MAX_SEQ) -> tuple[int, int]:
     return session << _SEQ_BITS | lowest, session << _SEQ_BITS | highest
 
 
@@ -47,7 +45,7 @@ class Journal:
         if (tail := self.tails.get(session)) and tail.batches:
             return tail.batches[-1].last_seq
         query = "SELECT max(place) FROM journal WHERE place BETWEEN ? AND ?"
-        return int((self._db.value(query, *_places(session)) or 0) & _MAX_SEQ)
+        return int((self._db.value(query, *places(session)) or 0) & _MAX_SEQ)
 
     def forward(self, session: int, after: int, through: int) -> Iterator[list[Batch]]:
         """The entries in a range, a bounded piece at a time. No cursor stays open, so the caller may await."""
@@ -72,21 +70,8 @@ class Journal:
         """Each marked session's key, and the seq from which to look."""
         return self._db.execute("SELECT key, from_seq FROM loose_ends JOIN sessions ON id = session").fetchall()
 
-    async def erase_deleted(self) -> None:
-        """Erase the journals of deleted sessions, in steps short enough not to hold up a turn."""
-        step = "DELETE FROM journal WHERE place IN (SELECT place FROM journal WHERE place BETWEEN ? AND ? LIMIT ?)"
-        erased = False
-        while (session := self._db.value("SELECT session FROM erasing LIMIT 1")) is not None:
-            erased = True
-            if self._db.execute(step, (*_places(session), _ERASE_ROWS)).rowcount < _ERASE_ROWS:
-                self._db.execute("DELETE FROM erasing WHERE session = ?", (session,))
-            await asyncio.sleep(0)
-            await self._db.gate.opened()
-        if erased:
-            await self._db.release_free_pages()
-
     def _oldest_first(self, session: int, after: int) -> Generator[Batch, None, None]:
-        yield from self._rows(_places(session, lowest=after + 1), "ASC")
+        yield from self._rows(places(session, lowest=after + 1), "ASC")
         if tail := self.tails.get(session):
             yield from tail.between(after, _MAX_SEQ)
 
@@ -94,12 +79,12 @@ class Journal:
         if tail := self.tails.get(session):
             yield from reversed(tail.between(after, through))
         query = "SELECT min(place) FROM journal WHERE place BETWEEN ? AND ?"
-        top = (self._db.value(query, *_places(session, lowest=through)) or through) & _MAX_SEQ
-        yield from self._rows(_places(session, after + 1, top), "DESC")
+        top = (self._db.value(query, *places(session, lowest=through)) or through) & _MAX_SEQ
+        yield from self._rows(places(session, after + 1, top), "DESC")
 
-    def _rows(self, places: tuple[int, int], order: Literal["ASC", "DESC"]) -> Iterator[Batch]:
+    def _rows(self, between: tuple[int, int], order: Literal["ASC", "DESC"]) -> Iterator[Batch]:
         query = f"SELECT * FROM journal WHERE place BETWEEN ? AND ? ORDER BY place {order}"
-        with closing(self._db.execute(query, places)) as cursor:
+        with closing(self._db.execute(query, between)) as cursor:
             for place, role, mixed, at, entries in cursor:
                 yield Batch(place & _MAX_SEQ, role, bool(mixed), at, unpack(entries))
 

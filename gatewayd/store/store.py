@@ -3,6 +3,7 @@
 import uuid
 
 from gatewayd.store.database import Database
+from gatewayd.store.erasing import Eraser
 from gatewayd.store.journal import Journal
 from gatewayd.store.leases import LeaseRows
 from gatewayd.store.live import LiveRows
@@ -19,6 +20,7 @@ class Store:
         self.sessions = SessionRows(self.database)
         self.threads = ThreadRows(self.database)
         self.journal = Journal(self.database)
+        self.eraser = Eraser(self.database)
         self.runs = RunRows(self.database)
         self.subagents = SubagentRows(self.database)
         self.live = LiveRows(self.database)

@@ -88,7 +88,7 @@ class Transfers:
         except sqlite3.Error as error:  # the next start finds the reservations
             explain(error)
         if self._scheduler.accepting:
-            self._tasks.spawn(self._store.journal.erase_deleted())
+            self._tasks.spawn(self._store.eraser.erase_deleted())
 
     async def _announce(self, keys: list[str]) -> None:
         for key in keys:

@@ -36,7 +36,7 @@ class Killer:
 
     async def kill(self):
         """The running daemon, then one for each aim. A last one is left running."""
-        await self.daemon.crash()
+        await self.daemon.stop(signal.SIGKILL)
         for number, occasion in enumerate(self.rng.sample(AIMS, len(AIMS))):
             await self._start_doomed(occasion)
             if self.rng.random() < LOSES_AGENTS or number == KILLS // 2:

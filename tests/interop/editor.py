@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.waiting import is_running, until
+from tests.support.waiting import is_running, pauses, until
 
 REQUEST_PERMISSION = "session/request_permission"
 PATIENCE = 120  # a real agent takes seconds to start on a quiet machine
@@ -81,5 +81,6 @@ async def kill(daemon):
     """One that a client started. A bridge starts the next once it has a prompt for it."""
     victim = daemon.background_process()
     daemon.remember_tree(victim.pid)
+    await pauses(victim.pid)
     victim.kill()
     await until(lambda: not is_running(victim))

@@ -21,7 +21,7 @@ from tests.sessions.rig import (
 )
 from tests.support.client import refusal
 from tests.support.daemon import GATEWAYD
-from tests.support.waiting import is_running, until
+from tests.support.waiting import is_running, pauses, until
 
 END_TURN = {"stopReason": "end_turn"}
 
@@ -30,6 +30,7 @@ async def kill(daemon):
     """The daemon that a client started."""
     victim = daemon.background_process()
     daemon.remember_tree(victim.pid)
+    await pauses(victim.pid)
     victim.kill()
     await until(lambda: not is_running(victim))
 

@@ -3,6 +3,7 @@
 import random
 import resource
 import shutil
+import signal
 import sqlite3
 import sys
 import time
@@ -156,7 +157,7 @@ async def test_a_full_disk_fails_the_turn_clearly_and_work_goes_on_when_space_re
     assert await editor.prompt(session, "!say(history()[0])") == "end_turn"
     numbers = editor.text().partition("held")[2].removesuffix("committed")
     assert numbers == counted(numbers.count(" "))
-    await daemon.crash()
+    await daemon.stop(signal.SIGKILL)
     assert integrity(daemon) == [("ok",)]
     await daemon.start()
     assert await replayed(daemon, session) == editor.text()

@@ -10,7 +10,7 @@ from tests.sessions.instants import Trace
 from tests.sessions.rig import prompts_received
 from tests.subagents.support import prompted, say_after, spawn
 from tests.support.client import RpcError
-from tests.support.waiting import until
+from tests.support.waiting import pauses, until
 
 HAND_OVER = "[gatewayd] Sub-agent"
 THE_END = "the end of the scene"
@@ -221,6 +221,7 @@ async def end_at(daemon, step, end):
         daemon.release(f"gate-{step.gate.replace('/', '-')}")
         await scene.play()
         await until((daemon.agent_home / "at-gate").exists)
+        await pauses(daemon.process.pid)
     else:
         try:
             await scene.play()

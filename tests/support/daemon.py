@@ -12,7 +12,7 @@ from websockets.asyncio.client import connect
 
 from tests.support.client import Client
 from tests.support.forking import ForkedProcess
-from tests.support.waiting import is_running, until
+from tests.support.waiting import is_running, pauses, until
 
 GATEWAYD = [sys.executable, "-m", "gatewayd"]
 SCRIPTED_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted_agent.py"))]
@@ -111,6 +111,8 @@ class Daemon:
         self._orphans += psutil.Process(pid).children()
 
     async def crash(self):
+        """Between two of its steps. `stop(SIGKILL)` is at any instant."""
+        await pauses(self.process.pid)
         await self.stop(signal.SIGKILL)
 
     async def crash_with_agents(self):

@@ -28,3 +28,9 @@ def is_running(process):
         return process.is_running() and process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
     except psutil.NoSuchProcess:
         return False
+
+
+async def pauses(pid):
+    """An agent can act on a prompt before its daemon has noted it as sent, and a kill in between interrupts the turn."""
+    process = psutil.Process(pid)
+    await until(lambda: process.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP))

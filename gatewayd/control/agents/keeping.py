@@ -19,7 +19,7 @@ from gatewayd.store.store import Store
 from gatewayd.store.tail import Tail
 from gatewayd.tasks import unless_store_fails
 
-_AGENTS_IN_A_COMMIT = 2  # more would hold up the streams
+_AGENTS_IN_A_COMMIT = 4  # more would hold up the streams
 _PAUSE_SECONDS = 0.002
 
 
