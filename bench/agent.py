@@ -6,6 +6,7 @@ Each update holds `#N#`, so that a client can tell that none was lost. The promp
     mixed COUNT            chunks, non-ASCII text, tool calls, 2 KB outputs, and a 1 MB diff in each thousand
     large COUNT            1 MB diffs
     recorded COUNT FILE    the updates in FILE, over and over
+    file 0 FILE            the updates in FILE, once and with no numbers
     paced COUNT RATE       chunks at RATE a second, each holding the time at which it was written
 """
 
@@ -65,6 +66,11 @@ def templates(session_id, updates):
 
 def prompt(session_id, text, prepared):
     kind, count, *rest = text.split()
+    if kind == "file":
+        with open(*rest) as file:
+            for update in json.load(file):
+                write(encode(method="session/update", params={"sessionId": session_id, "update": update}))
+        return
     if (session_id, kind) not in prepared:
         make = {"mixed": mixed, "large": lambda: [diff()], "recorded": lambda: recorded(*rest)}
         prepared[session_id, kind] = templates(session_id, make.get(kind, lambda: [chunk("#@# ")])())

@@ -29,6 +29,9 @@ from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.approvals.policy import Policy
 from gatewayd.control.changes import Changes
 from gatewayd.control.endings import Endings
+from gatewayd.control.history.indexer import Indexer
+from gatewayd.control.history.packer import Packer
+from gatewayd.control.history.searching import Searching
 from gatewayd.control.notifying.checking import NotifierChecks
 from gatewayd.control.notifying.notifiers import Notifiers
 from gatewayd.control.notifying.outbox import Outbox
@@ -90,6 +93,10 @@ class Gateway:
         prints = Prints(store.sessions, paths.secret)
         self.brought = brought = BroughtBySession(settings, sessions, prints)
         self.attention = attention = Attention(sessions, settings, self.write_gate)
+
+        self.packer = Packer(store)
+        self.indexer = indexer = Indexer(store, sessions, tasks)
+        self.searching = Searching(store, sessions, indexer)
 
         self.catalogue = catalogue = Catalogue(settings, backend.catalogue(paths.state_dir))
         self.policy = policy = Policy(sessions, catalogue.config)
@@ -156,7 +163,7 @@ class Gateway:
         attention.listeners.add(outbox.post)
         self.notifier_checks = NotifierChecks(notifiers, self.console_url)
 
-        self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, tasks)
+        self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, indexer, tasks)
         self.opening = Opening(sessions, brought, supervisor, waker, options, self.endings)
         self.changes = Changes(sessions, supervisor, waker, options, self.endings)
         self.threads = Threads(store.threads, sessions, launcher, logins, supervisor, self.opening, self.endings)
@@ -212,6 +219,7 @@ class Gateway:
         self.scheduler.interrupt_turns()
         await self.tasks.close()
         await self.backend.close()
+        await self.indexer.close()
         await self.write_gate.opened()
         self.keeper.let_all_go()
         with unless_store_fails():

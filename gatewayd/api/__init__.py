@@ -6,6 +6,7 @@ from gatewayd.api import (  # noqa: F401
     discover,
     gateway,
     runs,
+    search,
     sessions,
     subagents,
     subscriptions,

@@ -94,6 +94,10 @@ TOOLS = {
         "Read a session's newest messages, oldest first. Long ones are cut; a smaller limit leaves more of each.",
         {None: _paged("sessions.get", ("key",), _brief_history)},
     ),
+    "sessions_search": _Tool(
+        "Find earlier prompts, answers and tool calls in the sessions that you can see, newest first.",
+        {None: _paged("sessions.search", ("query", "agentId"))},
+    ),
     "sessions_send": _Tool(
         "Send a message to a session. Returns a runId at once; get the reply with subagents, action `wait`.",
         {None: _Action("sessions.send", ("key", "message", "mode", "timeoutSeconds"))},

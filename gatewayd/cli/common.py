@@ -14,6 +14,7 @@ from gatewayd.errors import AUTH_REQUIRED, GatewayError
 from gatewayd.shapes import Json, dig
 
 PERMISSIONS = ("ask", "approve-reads", "approve-all", "deny-all")
+_LARGEST_PAGE = 1000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -45,6 +46,18 @@ def connect_lastingly(target: Target) -> RpcClient:
     from gatewayd.client.lasting import LastingLink
 
     return RpcClient(LastingLink(target))
+
+
+def all_pages(client: RpcClient, method: str, field: str, params: Json, limit: int | None) -> Json:
+    """As one page, with at most `limit` items in that field."""
+    items: list[Json] = []
+    page: Json = {}
+    while True:
+        wanted = min(limit - len(items), _LARGEST_PAGE) if limit else _LARGEST_PAGE
+        page = client.call(method, limit=wanted, cursor=page.get("nextCursor"), **params)
+        items += page[field]
+        if "nextCursor" not in page or len(items) == limit:
+            return {**page, field: items}
 
 
 def resolve(client: RpcClient, name: str, *, allow_prefix: bool = True) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.approvals.policy import Policy
+from gatewayd.control.history.indexer import Indexer
 from gatewayd.control.runs.reports import Reports
 from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.sessions.brought import BroughtBySession
@@ -34,6 +35,7 @@ class Endings:
     reports: Reports
     brought: BroughtBySession
     policy: Policy
+    indexer: Indexer
     tasks: Tasks
 
     async def close(
@@ -129,6 +131,7 @@ class Endings:
             except BaseException:
                 session.deleted = False
                 raise
+        await self.indexer.remove_deleted()
         await self.store.eraser.erase_deleted()
 
     def _is_working(self, session: Session) -> bool:
@@ -153,6 +156,7 @@ class Endings:
             viewer.detach()
         self.supervisor.forget(session)
         self.brought.forget(session)
+        self.indexer.forget(session.row_id)
         self.sessions.forget(session)
         log.info("session.deleted", session=session.key)
 

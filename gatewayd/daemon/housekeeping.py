@@ -13,6 +13,7 @@ from gatewayd.tasks import explain
 
 _TICK_SECONDS = 0.5
 _SYNC_SECONDS = 1  # what a power cut can cost; a shorter time would write each page more often
+_UPKEEP_SECONDS = 3
 _TIDY_SECONDS = 60
 
 
@@ -33,6 +34,8 @@ class Housekeeping:
             group.start_soon(self._repeat, self._sync_store, lambda: _SYNC_SECONDS)
             group.start_soon(self._repeat, self._free_idle_processes, lambda: _TICK_SECONDS)
             group.start_soon(self._repeat, self._tidy, self._tidy_seconds)
+            group.start_soon(self._repeat, self._gateway.packer.pack_what_rests, lambda: _UPKEEP_SECONDS)
+            group.start_soon(self._repeat, self._gateway.indexer.index_what_rests, lambda: _UPKEEP_SECONDS)
             while True:
                 due = time.monotonic() + _TICK_SECONDS
                 await anyio.sleep(_TICK_SECONDS)

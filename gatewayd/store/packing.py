@@ -17,7 +17,11 @@ def pack(entries: list[bytes]) -> bytes:
 
 def unpack(stored: bytes) -> list[bytes]:
     """No JSON begins as a frame does."""
+    return (decompressed(stored) if stored.startswith(zstandard.FRAME_HEADER) else stored).split(b"\n")
+
+
+def decompressed(frame: bytes) -> bytes:
     try:
-        return (_decompress(stored) if stored.startswith(zstandard.FRAME_HEADER) else stored).split(b"\n")
+        return _decompress(frame)
     except (zstandard.ZstdError, MemoryError) as error:  # a damaged header may claim any size
         raise sqlite3.DatabaseError(f"a row of the journal is damaged ({error})") from None

@@ -145,4 +145,7 @@ MIGRATIONS = (
     """
     -- From here on, `journal.entries` may be a zstd frame.
     """,
+    """
+    -- From here on, a row of `journal` may be a block of rows.
+    """,
 )

@@ -1,6 +1,6 @@
 """Session rows, and the queries over them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -73,8 +73,9 @@ def _columns(record: SessionRecord) -> tuple[object, ...]:
 
 
 class SessionRows:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, on_insert: Callable[[int], None]) -> None:
         self._db = database
+        self._on_insert = on_insert
 
     def insert(self, record: SessionRecord, row_id: int | None = None) -> int:
         with self._db:
@@ -85,6 +86,7 @@ class SessionRows:
             self.index_trees(session, record)
             if not record.wants_history:  # until then it is still the agent's own
                 self.claim_thread(session, record)
+        self._on_insert(session)
         return session
 
     def update(self, session: int, record: SessionRecord) -> None:
@@ -115,6 +117,16 @@ class SessionRows:
     def get(self, key: str) -> Stored | None:
         row = self._db.execute("SELECT id, record FROM sessions WHERE key = ?", (key,)).fetchone()
         return Stored(row[0], self._record(*row)) if row else None
+
+    def key_of(self, session: int) -> str | None:
+        key: str | None = self._db.value("SELECT key FROM sessions WHERE id = ?", session)
+        return key
+
+    def id_pages(self) -> Iterator[list[int]]:
+        """Of all sessions. No cursor stays open, so the caller may await."""
+        page = [0]
+        while page := self._db.column("SELECT id FROM sessions WHERE id > ? ORDER BY id LIMIT 200", page[-1]):
+            yield page
 
     def key_of_label(self, label: str) -> str | None:
         key: str | None = self._db.value("SELECT key FROM sessions WHERE label = ?", label)
@@ -159,6 +171,13 @@ class SessionRows:
 
     def page(self, query: Query, limit: int) -> list[tuple[Position, SessionRecord]]:
         """Newest activity first."""
+        rows = sorted(self._matching(query, "activity, id, record", limit), reverse=True)[:limit]
+        return [(Position(activity, session), self._record(session, data)) for activity, session, data in rows]
+
+    def ids(self, query: Query) -> frozenset[int]:
+        return frozenset(session for (session,) in self._matching(query, "id", -1))
+
+    def _matching(self, query: Query, columns: str, limit: int) -> set[Any]:
         exact = {"agent": query.agent, "spawned_by": query.spawned_by, "state": query.state}
         filters: list[tuple[Any, ...]] = [(f"{name} = ?", value) for name, value in exact.items() if value is not None]
         if query.cwds is not None:
@@ -185,9 +204,7 @@ class SessionRows:
             few = query.spawned_by is not None or query.state == "error"
             index = rare or ("" if few else "INDEXED BY sessions_by_agent")
             parts += [(index, ("agent = ?", agent)) for agent in scope.agents if query.agent in (None, agent)]
-        found = {row for index, part in parts for row in self._select(index, [part, *filters], limit)}
-        rows = sorted(found, reverse=True)[:limit]
-        return [(Position(activity, session), self._record(session, data)) for activity, session, data in rows]
+        return {row for index, part in parts for row in self._select(columns, index, [part, *filters], limit)}
 
     def controls(self, session: int, *names: str) -> Json:
         query = f"SELECT name, value FROM controls WHERE session = ? AND name IN ({', '.join('?' * len(names))})"
@@ -202,9 +219,9 @@ class SessionRows:
     def _record(self, session: int, data: bytes) -> SessionRecord:
         return read_record(data, SessionRecord) or stand_in(self._db, session)
 
-    def _select(self, index: str, filters: list[tuple[Any, ...]], limit: int) -> list[tuple[int, int, bytes]]:
+    def _select(self, columns: str, index: str, filters: list[tuple[Any, ...]], limit: int) -> list[Any]:
         where = " AND ".join(condition for condition, *_ in filters)
         values = [value for _, *values in filters for value in values]
-        query = f"SELECT activity, id, record FROM sessions {index} WHERE {where}"
+        query = f"SELECT {columns} FROM sessions {index} WHERE {where}"
         query += " ORDER BY activity DESC, id DESC LIMIT ?"
         return self._db.execute(query, (*values, limit)).fetchall()

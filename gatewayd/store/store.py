@@ -1,9 +1,11 @@
 """The tables of one state directory, together."""
 
+import os
 import uuid
 
 from gatewayd.store.database import Database
 from gatewayd.store.erasing import Eraser
+from gatewayd.store.index import SearchIndex
 from gatewayd.store.journal import Journal
 from gatewayd.store.leases import LeaseRows
 from gatewayd.store.live import LiveRows
@@ -17,9 +19,10 @@ from gatewayd.store.transfer import TransferRows
 class Store:
     def __init__(self, path: str) -> None:
         self.database = Database(path)
-        self.sessions = SessionRows(self.database)
         self.threads = ThreadRows(self.database)
         self.journal = Journal(self.database)
+        self.sessions = SessionRows(self.database, self.journal.note_growth)  # an imported one has its journal already
+        self.index = SearchIndex(os.path.join(os.path.dirname(path), "search"))
         self.eraser = Eraser(self.database)
         self.runs = RunRows(self.database)
         self.subagents = SubagentRows(self.database)

@@ -10,7 +10,15 @@ from tests.subagents.support import HOLD, handed_over, prompted, say_after, sett
 from tests.support.client import Client, refusal
 from tests.support.daemon import GATEWAYD
 
-TOOLS = {"sessions_list", "sessions_history", "sessions_send", "sessions_spawn", "session_status", "subagents"}
+TOOLS = {
+    "sessions_list",
+    "sessions_history",
+    "sessions_search",
+    "sessions_send",
+    "sessions_spawn",
+    "session_status",
+    "subagents",
+}
 
 
 @pytest.fixture
@@ -59,6 +67,7 @@ async def test_the_official_client_lists_and_calls_every_tool(daemon, client):
         assert (await call("subagents", action="wait", runId=child["runId"]))["text"] == "echo: first"
         messages = (await call("sessions_history", key=key))["messages"]
         assert [(each["role"], each["text"]) for each in messages] == [("user", "first"), ("assistant", "echo: first")]
+        assert [each["key"] for each in (await call("sessions_search", query="echo"))["matches"]] == [key]
         assert {row["key"] for row in (await call("sessions_list"))["sessions"]} == {"me", key}
         run = (await call("sessions_send", key=key, message=HOLD))["runId"]
         assert (await call("session_status", key=key))["activeRunId"] == run

@@ -31,6 +31,6 @@ def is_running(process):
 
 
 async def pauses(pid):
-    """An agent can act on a prompt before its daemon has noted it as sent, and a kill in between interrupts the turn."""
+    """An agent can act on a prompt before its daemon has noted it as sent; a kill in between interrupts the turn."""
     process = psutil.Process(pid)
     await until(lambda: process.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP))

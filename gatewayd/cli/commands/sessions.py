@@ -6,23 +6,22 @@ from typing import Any
 import click
 
 from gatewayd.cli.commands.completion import complete_agent, complete_session
-from gatewayd.cli.common import connect, gateway_options, json_option, resolve
+from gatewayd.cli.common import all_pages, connect, gateway_options, json_option, resolve
 from gatewayd.cli.composing.choices import spelt
 from gatewayd.cli.display.tables import duration, on_terminal, print_fields, print_table, short_path, size, tree, when
 from gatewayd.cli.display.text import counted, print_json, shortened, tell
 from gatewayd.cli.lazy import LazyGroup
-from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
 from gatewayd.shapes import Json
 
 # The daemon's own list is too heavy to import; a test holds the two together.
 ACTIVITIES = ("waiting", "running", "held", "background", "error", "stopped", "idle", "asleep")
 
-_LARGEST_PAGE = 1000
 _QUEUED_CHARACTERS = 200
 _PROJECT_CHARACTERS = 12
 _OTHER_COMMANDS = {
     "history": "history:history",
+    "search": "search:search",
     **{name: f"control:{name}" for name in ("send", "cancel", "patch", "close", "kill", "reset", "delete")},
     "continue": "control:continue_queue",
     "wait": "wait:wait",
@@ -68,7 +67,7 @@ def list_sessions(
     filters = {"search": search, "agentId": agent, "state": state, "activity": activity}
     filters["cwd"] = cwd and os.path.abspath(cwd)
     filters["spawnedBy"] = spawned_by and resolve(client, spawned_by)
-    result = _pages(client, filters, None if everything else limit)
+    result = all_pages(client, "sessions.list", "sessions", filters, None if everything else limit)
     if as_json:
         return print_json(result)
     rows = _tree_rows(result["sessions"]) if on_terminal() else map(_plain_row, result["sessions"])
@@ -77,17 +76,6 @@ def list_sessions(
     if "nextCursor" in result:
         tell(f"There are more than these {limit}; --all lists every one.")
     return None
-
-
-def _pages(client: RpcClient, filters: dict[str, str | None], limit: int | None) -> Json:
-    rows: list[Json] = []
-    page: Json = {}
-    while True:
-        wanted = min(limit - len(rows), _LARGEST_PAGE) if limit else _LARGEST_PAGE
-        page = client.call("sessions.list", limit=wanted, cursor=page.get("nextCursor"), **filters)
-        rows += page["sessions"]
-        if "nextCursor" not in page or len(rows) == limit:
-            return {**page, "sessions": rows}
 
 
 def _plain_row(row: Json) -> tuple[object, ...]:

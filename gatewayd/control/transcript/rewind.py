@@ -4,17 +4,13 @@ Each piece of the journal is folded forward. What it leaves without a beginning 
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
 
-from gatewayd.control.transcript.entries import TOOL_KINDS, heads_of, join_text
 from gatewayd.control.transcript.feed import Feed
-from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED, Folder, Part, read_update
-from gatewayd.heads import parse
+from gatewayd.control.transcript.folding import Folder, Part
+from gatewayd.control.transcript.parts import parts_of
 from gatewayd.store.batch import Batch
 
 Trim = Callable[[Part], Part | None]  # gives what is wanted of a part
-
-_CALL_KINDS = TOOL_KINDS | {APPROVAL_ASKED, APPROVAL_ANSWERED}
 
 
 class Rewind:
@@ -53,34 +49,8 @@ class Rewind:
     def _parts(self, newest_first: list[Batch]) -> Iterator[Part | None]:
         """None is a place where text does not go on."""
         for batch in reversed(newest_first):
-            if batch.role == "end":
-                yield None
-                continue
-            index = 0
-            for is_call, group in groupby(batch.entries, _is_about_a_call):
-                entries, first_seq = list(group), batch.first_seq + index
-                index += len(entries)
-                if not is_call:
-                    yield from self._read(
-                        batch, first_seq, join_text(entries[: max(0, self.text_through + 1 - first_seq)])
-                    )
-                elif self._with_calls:
-                    yield from self._read(batch, first_seq, enumerate(entries))
-                else:
-                    yield None
-
-    def _read(self, batch: Batch, first_seq: int, entries: Iterable[tuple[int, bytes]]) -> Iterator[Part | None]:
-        for index, entry in entries:
-            part = read_update(parse(entry), batch.role)
-            if part and (first_seq + index <= self.text_through or part.call is not None):
-                part.seq = part.last_seq = first_seq + index
-                part.at = batch.at
-                yield self._trim(part)
-
-
-def _is_about_a_call(entry: bytes) -> bool:
-    """Without parsing it. Inside a string the quotes would be escaped, but a chunk's `_meta` may name a call."""
-    return b'"toolCall' in entry and (b'_chunk"' not in entry or heads_of([entry])[0].kind in _CALL_KINDS)
+            for part in parts_of(batch, self.text_through, with_calls=self._with_calls):
+                yield part and self._trim(part)
 
 
 def _fold(folder: Folder, parts: Iterable[Part | None]) -> list[Part]:
