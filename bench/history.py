@@ -31,10 +31,12 @@ def play(relay, wire, updates):
 
 def wait_for_upkeep(relay):
     """Until everything is packed and indexed, which a start sets off."""
-    rpc = relay.rpc()
+    rpc, began = relay.rpc(), time.time() * 1000
     while rpc.call("sessions.search", query="the").get("incomplete"):
         pass
-    query = "SELECT 1 FROM journal WHERE role != 'block' GROUP BY place >> 36 HAVING sum(length(entries)) > 100000"
+    query = f"""
+        SELECT 1 FROM journal WHERE role != 'block' GROUP BY place >> 36
+        HAVING sum(length(entries)) > 10000 AND max(at) < {began}"""
     with closing(sqlite3.connect(relay.paths.database)) as database:
         while database.execute(query).fetchall() or database.execute("PRAGMA freelist_count").fetchone()[0]:
             time.sleep(1)
