@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import tomllib
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 from urllib.parse import urlsplit
 
@@ -32,6 +33,20 @@ class Duration(float):
         if not match:
             raise ValueError(f'Expected seconds as a number, or a duration such as "90s", "30m", "24h", got {value!r}')
         return cls(float(match[1]) * _UNIT_SECONDS[match[2]])
+
+
+class Retention(Duration):
+    """A slip here erases history at once: 90 may have been meant as days, and "6m" as months."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Retention":
+        with suppress(ValueError):
+            if str(value).strip()[-1:].isalpha() and (seconds := Duration.parse(value)) >= _UNIT_SECONDS["d"]:
+                return cls(seconds)
+        raise ValueError(
+            f'Expected at least a day, with its unit, such as "90d" ("m" is minutes), got {value!r}; '
+            "leave it out to keep history for ever"
+        )
 
 
 class Address(NamedTuple):
@@ -115,11 +130,7 @@ _UNCONFIGURED_AGENT = AgentConfig()
 class SessionsConfig(Section, frozen=True):
     max: Positive = 5000
     idle_ttl: Duration = Duration(24 * 3600)
-    retention: Duration | None = None
-
-    def __post_init__(self) -> None:
-        if self.retention is not None and self.retention <= 0:
-            raise ValueError("Expected `retention` above zero; leave it out to keep history for ever")
+    retention: Retention | None = None
 
 
 def _memory_gib() -> int:
@@ -253,7 +264,7 @@ def bad_config(paths: Paths, problem: str) -> StartupError:
 
 def _convert(document: object, section: type[T], name: str) -> T:
     try:
-        return msgspec.convert(document, section, dec_hook=lambda _, value: Duration.parse(value))
+        return msgspec.convert(document, section, dec_hook=lambda kind, value: kind.parse(value))
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$")
     path = [part for part in where.rstrip("`").split(".") if part]

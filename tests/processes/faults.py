@@ -7,6 +7,10 @@ import psutil
 from tests.support.waiting import is_running, until
 
 OUTLIVES_ITS_STDIN = "on_stdin_closed = lambda: time.sleep(300)"
+TIDIES_OFTEN = """
+from gatewayd.daemon import housekeeping
+housekeeping._TIDY_SECONDS = 0.5
+"""
 NOTES_TERM_AND_STAYS = """
 import signal
 signal.signal(signal.SIGTERM, lambda *_: (HOME / f"term-{os.getpid()}").touch())

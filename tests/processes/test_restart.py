@@ -6,7 +6,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from tests.processes.faults import OUTLIVES_ITS_STDIN, crash_with_wrapper, start_patched
+from tests.processes.faults import OUTLIVES_ITS_STDIN, TIDIES_OFTEN, crash_with_wrapper, start_patched
 from tests.processes.leases import leases, the_lease
 from tests.support.client import refusal
 from tests.support.waiting import is_running, until
@@ -84,9 +84,7 @@ async def test_a_record_with_no_lease_is_never_signalled(daemon, orphans):
 async def test_an_unreadable_process_table_leaves_the_lease_open_for_a_retry(daemon, orphans):
     flag = daemon.root / "hidden"
     flag.touch()
-    # A short retention makes the daemon's chores, and with them the retry, come round sooner.
-    settings = {"sessions": {"retention": 0.5}, "runtime": {"kill_grace": 0.1}}
-    await start_patched(daemon, HIDE_PROCESSES_WHILE.format(flag=str(flag)), **settings)
+    await start_patched(daemon, HIDE_PROCESSES_WHILE.format(flag=str(flag)) + TIDIES_OFTEN, runtime={"kill_grace": 0.1})
     client = await daemon.connect()
     assert daemon.events("lease.process_table_unreadable")
     await the_lease(client, state="open", processes=[])

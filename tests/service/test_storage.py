@@ -4,10 +4,15 @@ import json
 import os
 import time
 
+from tests.processes.faults import TIDIES_OFTEN
 from tests.service.rig import each_state_file, files_holding, held_turn, query
 from tests.support.waiting import until
 
 DAY_MS = 86_400_000
+A_DAY_HAS_PASSED = f"""
+from gatewayd.control import endings
+endings.now_ms = lambda now_ms=endings.now_ms: now_ms() + {DAY_MS} - 100
+"""
 
 
 def size_of(daemon):
@@ -56,7 +61,7 @@ async def test_retention_is_off_by_default_and_then_takes_only_what_is_older(dae
 
 
 async def test_retention_erases_the_history_and_spares_what_is_in_use(daemon):
-    await daemon.start(sessions={"retention": 0.1})
+    await daemon.start(patch=TIDIES_OFTEN + A_DAY_HAS_PASSED, sessions={"retention": "24h"})
     client = await daemon.connect()
     await add_sessions(client, watched=-1, parent=-1, unused=-1)  # in the future, until each has had its turn
     await client.call("sessions.subscribe", key="watched")
