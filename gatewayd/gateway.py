@@ -194,6 +194,10 @@ class Gateway:
         if self.started_by_client:
             self.brought.expect_editors()
 
+    async def settle(self) -> None:
+        """In place of `start`, for a gateway that will only be closed: it adopts no agent and begins no turn."""
+        await self._succession.settle()
+
     async def hand_over(self) -> bytes:
         """Serve on until a good moment for the next daemon. The caller must then exec it with no await in between.
 

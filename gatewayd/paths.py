@@ -34,6 +34,8 @@ class Paths:
         self.database = os.path.join(self.state_dir, "gatewayd.db")
         self.token = os.path.join(self.state_dir, "token")
         self.secret = os.path.join(self.state_dir, "secret")
+        self.spool = os.path.join(self.state_dir, "spool")
+        self.search = os.path.join(self.state_dir, "search")
         self.log = os.path.join(self.state_dir, "gatewayd.log")
         self.daemon_lock = os.path.join(self.state_dir, "daemon.lock")
         self.start_lock = os.path.join(self.state_dir, "start.lock")

@@ -26,6 +26,8 @@ _COMMANDS = {
     "status": "operate:status",
     "restart": "restart:restart",
     "stop": "operate:stop",
+    "backup": "backup:backup",
+    "restore": "backup:restore",
     "agents": "operate:agents",
     "leases": "operate:leases",
     "token": "access:token",

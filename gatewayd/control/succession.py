@@ -63,6 +63,10 @@ class Succession:
             run.brought = brought.get(_RUN + run.id)
         await self.recovery.recover()
 
+    async def settle(self) -> None:
+        self.ledger.load()
+        await self.recovery.settle(may_adopt=False)
+
     async def hand_over(self) -> bytes:
         """What is still unfinished after the wait goes as in a crash, unless that would end a turn."""
         self.spares.are_wanted, self.keeper.least_grace = False, _GRACE_SECONDS

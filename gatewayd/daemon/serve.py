@@ -29,6 +29,7 @@ from gatewayd.daemon.web import Web
 from gatewayd.errors import StartupError
 from gatewayd.gateway import Gateway
 from gatewayd.rpc.unix import UnixListener
+from gatewayd.store.copies import discard_derived_files, is_copy, mark_restored
 from gatewayd.store.database import unreadable
 from gatewayd.store.store import Store
 
@@ -78,6 +79,9 @@ def _run(options: ServeOptions, config: Config, state_lock: int, start: "Callabl
     paths, settings = options.paths, Settings(config)
 
     async def main() -> None:
+        if is_copy(paths.database):  # also one that was put in place by hand
+            mark_restored(paths.database)
+            discard_derived_files(paths)
         store = Store(paths.database)
         with contextlib.closing(store.database):
             host = BackendHost(

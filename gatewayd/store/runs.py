@@ -3,6 +3,7 @@
 from functools import partial
 
 from gatewayd.codec import encode_record
+from gatewayd.store.copies import RESTORED
 from gatewayd.store.damage import read_record
 from gatewayd.store.database import Database
 from gatewayd.store.records import RunRecord, SubagentRecord
@@ -41,6 +42,12 @@ class RunRows:
     def unfinished(self) -> list[RunRecord]:
         records = self._db.column("SELECT record FROM recent_runs WHERE NOT ended")
         return [run for record in records if (run := read_record(record, RunRecord))]
+
+    def are_restored(self) -> bool:
+        return self._db.recall(RESTORED) is not None
+
+    def unmark_restored(self) -> None:
+        self._db.execute("DELETE FROM meta WHERE name = ?", (RESTORED,))
 
     def file_ended(self) -> None:
         if self._db.value("SELECT 1 FROM recent_runs WHERE ended LIMIT 1"):

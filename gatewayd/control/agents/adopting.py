@@ -55,7 +55,7 @@ class Adopter:
     keeper: Keeper
     supervisor: Supervisor
 
-    async def adopt(self) -> list[LeftAgent]:
+    async def adopt(self, *, may_adopt: bool) -> list[LeftAgent]:
         """The runs have been loaded. Ancestors come first."""
         records = {session: record for key, record in self.rows.all().items() if (session := self.sessions.get(key))}
         sessions = sorted(records, key=lambda session: len(session.record.owner.lineage))
@@ -64,7 +64,7 @@ class Adopter:
                 record.bookmark.prompt_id = None
             elif record.bookmark.prompt_id is None:  # its answer was read, and the ending could not be stored
                 record.may_be_adopted = False
-        wanted = [record.bookmark.lease_id for record in records.values() if record.may_be_adopted]
+        wanted = [record.bookmark.lease_id for record in records.values() if may_adopt and record.may_be_adopted]
         runtimes = await self.backend.adopt([records[session].bookmark for session in sessions], wanted)
         return [self._revive(session, records[session], left) for session, left in zip(sessions, runtimes, strict=True)]
 

@@ -67,6 +67,11 @@ class Ledger:
             if session := self._sessions.get(record.key):
                 self._enter(Run(session, record))
 
+    @property
+    def is_restored(self) -> bool:
+        """From a backup, and its queues have yet to be held."""
+        return self._store.runs.are_restored()
+
     # Steps forward. They are stored first, so one that fails leaves the run as it was.
 
     def queue(self, run: Run, idempotency_key: str | None) -> None:
@@ -103,6 +108,24 @@ class Ledger:
                 self._save(session, _after(run.record, "queued"))
         for run in held:
             self._move(run, "queued")
+
+    def hold_restored(self) -> None:
+        """What a backup has as queued may have run since."""
+        queued = [run for run in self.unfinished.values() if run.record.state == "queued"]
+        drafts = []
+        with self._store.database:
+            for run in queued:
+                self._save(run.session, _after(run.record, "held"))
+            for session in {run.session for run in queued}:
+                drafts.append(draft := Draft(session.feed))
+                draft.add("system", notices.restored_notice(session))
+                draft.write()
+            self._store.runs.unmark_restored()
+        for run in queued:
+            self._move(run, "held")
+        for draft in drafts:
+            draft.publish()
+        log.warning("store.restored", held=len(queued))
 
     def _start_in_spool(self, run: Run, idempotency_key: str | None, send: Callable[[], object]) -> bool:
         """The usual turn changes nothing but the journal and its own record, so it needs no commit."""

@@ -55,8 +55,17 @@ def still_owed_notice(why: str) -> list[bytes]:
 
 
 def held_notice(session: Session, count: int) -> list[bytes]:
-    held = "1 queued prompt is" if count == 1 else f"{count} queued prompts are"
     failures = session.record.failures_in_a_row
     why = f"{failures} turns in a row have failed, so " if failures > 1 else ""
+    return _held_notice(session, count, why)
+
+
+def restored_notice(session: Session) -> list[bytes]:
+    why = "This session was restored from a backup, and its queue may have run since that was made, so "
+    return _held_notice(session, len(session.runs), why)
+
+
+def _held_notice(session: Session, count: int, why: str) -> list[bytes]:
+    held = "1 queued prompt is" if count == 1 else f"{count} queued prompts are"
     command = shlex.join(["gatewayd", "sessions", "continue", session.key])
     return notice_entries("queue_held", f"{why}{held} held until `{command}`. A new prompt goes ahead.")

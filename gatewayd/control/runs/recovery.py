@@ -31,10 +31,16 @@ class Recovery:
     scheduler: Scheduler
 
     async def recover(self) -> None:
+        await self.settle(may_adopt=True)
+        self.scheduler.accepting = True
+        with unless_store_fails():
+            self.scheduler.go_on()
+
+    async def settle(self, *, may_adopt: bool) -> None:
         """Nothing enters a journal before its spool has been read, so each entry gets the seq that clients saw."""
         self.scheduler.accepting = False
         unanswered = self._reload_loose_ends()
-        if agents := await self.adopter.adopt():
+        if agents := await self.adopter.adopt(may_adopt=may_adopt):
             self.attention.expect_clients()
         for each in agents:  # ancestors first, since a child's ending may write to its parent's journal
             await self._catch_up(each)
@@ -52,9 +58,9 @@ class Recovery:
         with unless_store_fails():
             self.keeper.store_all()
         await self.backend.reap_startup_orphans()  # before any session can wake beside its old process
-        self.scheduler.accepting = True
-        with unless_store_fails():
-            self.scheduler.go_on()
+        if self.ledger.is_restored:  # last, since a sub-agent's interrupted turn queues a hand-over
+            self.scheduler.store_endings_and_wake_parents()
+            self.ledger.hold_restored()
 
     def _reload_loose_ends(self) -> dict[Session, dict[str, Json]]:
         unanswered = {}
