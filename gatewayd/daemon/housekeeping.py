@@ -31,17 +31,17 @@ class Housekeeping:
     async def run(self) -> None:
         heap.reuse_freed_memory()
         async with anyio.create_task_group() as group:
-            group.start_soon(self._repeat, self._sync_store, lambda: _SYNC_SECONDS)
-            group.start_soon(self._repeat, self._free_idle_processes, lambda: _TICK_SECONDS)
-            group.start_soon(self._repeat, self._tidy, self._tidy_seconds)
-            group.start_soon(self._repeat, self._gateway.packer.pack_what_rests, lambda: _UPKEEP_SECONDS)
-            group.start_soon(self._repeat, self._gateway.indexer.index_what_rests, lambda: _UPKEEP_SECONDS)
+            group.start_soon(self._repeat, self._sync_store, _SYNC_SECONDS)
+            group.start_soon(self._repeat, self._free_idle_processes, _TICK_SECONDS)
+            group.start_soon(self._repeat, self._tidy, _TIDY_SECONDS)
+            group.start_soon(self._repeat, self._gateway.packer.pack_what_rests, _UPKEEP_SECONDS)
+            group.start_soon(self._repeat, self._gateway.indexer.index_what_rests, _UPKEEP_SECONDS)
             while True:
                 due = time.monotonic() + _TICK_SECONDS
                 await anyio.sleep(_TICK_SECONDS)
                 self._lateness.append(max(0, time.monotonic() - due))
 
-    async def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: Callable[[], float]) -> None:
+    async def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: float) -> None:
         while True:
             try:
                 await self._gateway.write_gate.opened()
@@ -49,7 +49,7 @@ class Housekeeping:
             except Exception as error:
                 explain(error)
                 await anyio.sleep(1)
-            await anyio.sleep(seconds())
+            await anyio.sleep(seconds)
 
     async def _sync_store(self) -> None:
         gateway = self._gateway
@@ -70,11 +70,6 @@ class Housekeeping:
     async def _free_idle_processes(self) -> None:
         self._gateway.spares.expire()
         await self._gateway.eviction.evict_idle()
-
-    def _tidy_seconds(self) -> float:
-        return max(
-            _TICK_SECONDS, min(_TIDY_SECONDS, self._gateway.settings.current.sessions.retention or _TIDY_SECONDS)
-        )
 
     async def _tidy(self) -> None:
         gateway = self._gateway

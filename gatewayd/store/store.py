@@ -3,6 +3,7 @@
 import os
 import uuid
 
+from gatewayd.paths import Paths
 from gatewayd.store.database import Database
 from gatewayd.store.erasing import Eraser
 from gatewayd.store.index import SearchIndex
@@ -22,7 +23,7 @@ class Store:
         self.threads = ThreadRows(self.database)
         self.journal = Journal(self.database)
         self.sessions = SessionRows(self.database, self.journal.note_growth)  # an imported one has its journal already
-        self.index = SearchIndex(os.path.join(os.path.dirname(path), "search"))
+        self.index = SearchIndex(Paths(os.path.dirname(path)).search)
         self.eraser = Eraser(self.database)
         self.runs = RunRows(self.database)
         self.subagents = SubagentRows(self.database)

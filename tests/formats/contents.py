@@ -1,11 +1,21 @@
 """All that a daemon says it has stored, through the public methods."""
 
+import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from tests.chaos.invariants import read_journal
 
 DATABASE = Path(__file__).with_name("format_1.db")
 EXPECTED = Path(__file__).with_name("format_1.json")
+
+
+def copy_as_a_daemon_left_it(path):
+    """The file was made with `VACUUM INTO`, and as it is would count as a backup."""
+    shutil.copy(DATABASE, path)
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA journal_mode = WAL")
 
 
 async def read_contents(daemon, run_ids):

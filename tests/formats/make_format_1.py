@@ -5,10 +5,8 @@ It needs the repository's history. The two files that it makes are committed, an
 
 import asyncio
 import json
-import sqlite3
 import subprocess
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 from tests.formats.contents import DATABASE, EXPECTED, read_contents
@@ -79,8 +77,6 @@ async def make(root):
         assert query(daemon, "PRAGMA user_version") == [(1,)]
         DATABASE.unlink(missing_ok=True)
         query(daemon, f"VACUUM INTO '{DATABASE}'")
-        with closing(sqlite3.connect(DATABASE)) as copy:  # as a daemon leaves it, or it would count as a backup
-            copy.execute("PRAGMA journal_mode = WAL")
     finally:
         await daemon.close()
     EXPECTED.write_text(json.dumps({"runIds": runs, "madeUpToken": token, **contents}, indent=1) + "\n")

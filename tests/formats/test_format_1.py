@@ -1,11 +1,10 @@
 """A database that the first release wrote, and was killed on, opens whole."""
 
 import json
-import shutil
 
 import pytest
 
-from tests.formats.contents import DATABASE, EXPECTED, read_contents
+from tests.formats.contents import EXPECTED, copy_as_a_daemon_left_it, read_contents
 from tests.sessions.rig import prompts_received, statuses
 
 WRITTEN = json.loads(EXPECTED.read_text())
@@ -19,7 +18,7 @@ CHANGED_SINCE_NOTED = {
 @pytest.fixture
 async def opened(daemon):
     daemon.state_dir.mkdir()
-    shutil.copy(DATABASE, daemon.state_dir / "gatewayd.db")
+    copy_as_a_daemon_left_it(daemon.state_dir / "gatewayd.db")
     await daemon.start()
     client = await daemon.connect()
     assert await statuses(client, RUN_IDS["running"], RUN_IDS["queued"]) == ["interrupted", "done"]

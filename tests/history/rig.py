@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-import shutil
 import sqlite3
 from contextlib import closing
 
 from gatewayd.store.store import Store
-from tests.formats.contents import DATABASE
+from tests.formats.contents import copy_as_a_daemon_left_it
 
 # For `Daemon.start(patch=…)`: no journal has to rest first.
 EAGER = """
@@ -38,9 +37,9 @@ def chunk(text, kind="agent_message_chunk"):
 
 def write_format_1(path, journals):
     """The fixture, with a session for each key. Its journal is (role, time, updates) for each row."""
-    shutil.copy(DATABASE, path)
+    copy_as_a_daemon_left_it(path)
     with closing(sqlite3.connect(path)) as database, database:
-        database.execute("PRAGMA synchronous = OFF")
+        database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF")
         query = "SELECT agent, cwd, activity, record FROM sessions WHERE key = 'boolean'"
         agent, cwd, activity, model = database.execute(query).fetchone()
         for key, rows in journals:
@@ -56,6 +55,7 @@ def write_format_1(path, journals):
                 place += len(updates)
                 row = (place, role, role == "end", at, entries.encode())
                 database.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", row)
+        database.executescript("PRAGMA journal_mode = WAL")
 
 
 def digests(path, keys):
