@@ -1,6 +1,6 @@
 """A client's conversation in ACP and the gateway's own methods, carried on from one link to the next. No I/O."""
 
-import re
+import io
 
 from gatewayd import __version__
 from gatewayd.client.exchange import Exchange
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gatewayd.client.messages import Json
 
 # The daemon writes compact JSON in a fixed order, so updates, which are nearly all traffic, need no parsing.
-_NOT_AN_UPDATE = re.compile(rb'\n(?!\{"jsonrpc":"2\.0","method":"session/update")')
+_UPDATE = b'{"jsonrpc":"2.0","method":"session/update"'
 _SUBSCRIBED_UPDATE = b'{"jsonrpc":"2.0","method":"sessions.update"'
 
 
@@ -26,7 +26,7 @@ class Conversation(Exchange):
         self._standing = Standing(hello)
         self._requests = Requests()
         self._questions = Questions()
-        self._held = b""
+        self._held: list[bytes] = []
         self._subscribed_updates: list[bytes] = []
 
     @property
@@ -75,20 +75,20 @@ class Conversation(Exchange):
 
     def from_daemon(self, lines: bytes) -> bytes:
         """ACP updates are held until the position that follows them has come."""
-        data = b"\n" + self._held + lines
         passed: list[bytes] = []
-        start = 1
-        for match in _NOT_AN_UPDATE.finditer(data, 0, len(data) - 1):
-            begin = match.end()
-            end = data.index(b"\n", begin) + 1
-            passed += (data[start:begin], self._for_client(data[begin:end]))
-            start = end
-        self._held = data[start:]
+        held = self._held
+        for each in io.BytesIO(lines).readlines():
+            if each.startswith(_UPDATE):
+                held.append(each)
+            else:
+                passed += held
+                held.clear()
+                passed.append(self._for_client(each))
         self._note_subscribed_updates()
         return b"".join(passed)
 
     def link_lost(self, error: GatewayError) -> bytes:
-        self._held = b""
+        self._held.clear()
         return self._questions.link_lost(self._standing.sessions) + self._requests.link_lost(error)
 
     def fail_unsent(self, error: GatewayError) -> bytes:
