@@ -52,7 +52,7 @@ async def import_sessions(call: Call, params: ImportParams) -> Imported:
         agent_id = gateway.catalogue.choose(params.agent_id or gateway.catalogue.likeliest(client.env), client.env)
         cwd = absolute_directory(params.cwd) if params.cwd else client.cwd
         gateway.transfers.begin_import(client, ImportChoices(agent_id, cwd, params.skip_taken, params.trust))
-    return gateway.transfers.import_piece(client, params.piece, params.text, done=params.done)
+    return await gateway.transfers.import_piece(client, params.piece, params.text, done=params.done)
 
 
 def _check_whole_gateway(call: Call) -> None:

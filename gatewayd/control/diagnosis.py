@@ -75,7 +75,11 @@ def _check_disk(paths: Paths) -> Check:
 
 
 def _check_database(path: str) -> Check:
-    if damage := find_damage(path):
+    try:
+        damage = find_damage(path)
+    except StartupError as error:
+        return Check("database", "failed", error.message, error.reason)
+    if damage:
         message = "\n".join([f"{path} fails its check. If it is damaged, restore it from a backup.", *damage])
         return Check("database", "failed", message, "database_damaged")
     if unreadable := find_unreadable(path):

@@ -21,6 +21,7 @@ class _PrivateLogFile(RotatingFileHandler):
 def configure_logs(file: str | None, level: str) -> None:
     """To a file of bounded size with one older generation, else to stderr. JSON, except on a terminal."""
     handler = _PrivateLogFile(file, maxBytes=LOG_FILE_BYTES, backupCount=1) if file else logging.StreamHandler()
+    logging.raiseExceptions = False  # on a full disk, each lost line would print a traceback
     logging.basicConfig(format="%(message)s", level=logging.WARNING, handlers=[handler])
     logging.getLogger("gatewayd").setLevel(level.upper())
     renderer: Processor = structlog.processors.JSONRenderer()

@@ -13,6 +13,7 @@ from gatewayd.client.lock_holder import HELD_ELSEWHERE, suspension, why_not_list
 from gatewayd.daemon.shedding import leave_starters_unit, shed_process_state
 from gatewayd.errors import StartupError
 from gatewayd.paths import Paths, open_private
+from gatewayd.store.failures import disk_full, is_out_of_space
 
 _WANTED_DESCRIPTORS = 8192
 _LOCK_ATTEMPTS, _LOCK_PAUSE_SECONDS = 20, 0.01
@@ -24,6 +25,8 @@ def take_lock(paths: Paths) -> int:
         paths.create_state_dir()
         lock = open_private(paths.daemon_lock, os.O_RDWR)
     except OSError as error:
+        if is_out_of_space(error):
+            raise disk_full(paths.state_dir) from None
         message = f"The state directory {paths.state_dir} cannot be used: {error.strerror}."
         raise StartupError("state_dir_unusable", message) from None
     if not _lock(lock):

@@ -30,7 +30,7 @@ from gatewayd.errors import StartupError
 from gatewayd.gateway import Gateway
 from gatewayd.rpc.unix import UnixListener
 from gatewayd.store.copies import discard_derived_files, is_copy, mark_restored
-from gatewayd.store.database import unreadable
+from gatewayd.store.failures import cannot_open, disk_full, is_out_of_space
 from gatewayd.store.store import Store
 
 log = structlog.get_logger()
@@ -102,7 +102,11 @@ def _run(options: ServeOptions, config: Config, state_lock: int, start: "Callabl
     try:
         uvloop.run(main())
     except sqlite3.DatabaseError as error:
-        raise unreadable(paths.database, str(error)) from None
+        raise cannot_open(paths.database, error) from None
+    except OSError as error:
+        if is_out_of_space(error):
+            raise disk_full(paths.state_dir) from None
+        raise
 
 
 class _Daemon:

@@ -8,15 +8,18 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from anyio import to_thread
 
 from gatewayd.errors import StartupError
 from gatewayd.paths import open_private
+from gatewayd.store.failures import cannot_open, full_error, unreadable
 from gatewayd.store.gate import WriteGate
+from gatewayd.store.reserve import Reserve
 from gatewayd.store.schema import MIGRATIONS
+from gatewayd.store.space import free_bytes
 
 _WAL_PAGES = 8192  # starting the WAL over stalls the loop for an fsync or three, so not before 32 MiB
 _SMALL_STEP_PAGES = 256
@@ -28,6 +31,8 @@ _REAL_SYNCS = "PRAGMA checkpoint_fullfsync = ON; PRAGMA fullfsync = ON"
 class Database:
     def __init__(self, path: str) -> None:
         self.path = path
+        self.reserve = Reserve(path)
+        self.reserve.spend_if_disk_is_full()  # even reading needs room, for the -shm file
         try:
             if not os.path.exists(path):
                 _create(path)
@@ -42,12 +47,14 @@ class Database:
             )
             _migrate(self._connection)
         except sqlite3.DatabaseError as error:
-            raise unreadable(path, str(error)) from None
+            raise cannot_open(path, error) from None
         self.execute = self._connection.execute
         self._checkpointer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         self._checkpointer.executescript(_REAL_SYNCS)
         self._checkpointing = asyncio.Lock()
         self._checkpointed_changes = 0
+        self._page_bytes: int = self.value("PRAGMA page_size")
+        self._committed_bytes = self._size()
         self._depth = 0
         self._afterwards: list[Callable[[bool], object]] = []
         self.gate = WriteGate(path)
@@ -65,6 +72,7 @@ class Database:
         committed = False
         try:
             if failure is None:
+                self._check_room()
                 self.execute("COMMIT")
                 committed = True
         finally:
@@ -72,6 +80,19 @@ class Database:
                 self._afterwards.pop()(committed)
             if self._connection.in_transaction:
                 self.execute("ROLLBACK")
+
+    def _check_room(self) -> None:
+        """Refuse growth that no checkpoint would have room for: the WAL could never be reused, not even to delete."""
+        size = self._size()
+        if (growth := size - self._committed_bytes) > 0:
+            with suppress(OSError):
+                if free_bytes(self.path) < growth + size - os.path.getsize(self.path):
+                    raise full_error()
+        self._committed_bytes = size
+
+    def _size(self) -> int:
+        """Of the file, once all that is in the WAL has been copied to it."""
+        return int(self.value("PRAGMA page_count")) * self._page_bytes
 
     def afterwards(self, action: Callable[[bool], object]) -> None:
         """When the transaction ends, tell it whether that was with a commit. It must not use the database."""
@@ -93,6 +114,7 @@ class Database:
 
     async def checkpoint(self) -> None:
         """Sync what was committed to the disk, and keep the WAL short."""
+        await self.reserve.fit(self._size())
         if self._connection.total_changes == self._checkpointed_changes:
             return
         async with self._checkpointing:
@@ -119,16 +141,40 @@ class Database:
         self._checkpointed_changes = self._connection.total_changes
         return await to_thread.run_sync(_checkpoint, self._checkpointer)
 
+    async def make_room(self) -> None:
+        """For a deletion, after a write has failed. It holds up the loop, so that the next write can reuse the WAL."""
+        async with self._checkpointing:
+            await self.gate.opened()
+            self.reserve.spend()
+            with suppress(sqlite3.OperationalError):
+                _checkpoint(self._connection)
+
+    def shrink(self, deletion: str = "") -> None:
+        """Run the statement and drop some free pages, in one commit: pages that it cuts off never enter the WAL."""
+        try:
+            # As a script, which steps the pragma to its end.
+            self._connection.executescript(
+                f"BEGIN IMMEDIATE; {deletion}; PRAGMA incremental_vacuum({_SMALL_STEP_PAGES}); COMMIT"
+            )
+        finally:
+            if self._connection.in_transaction:
+                self.execute("ROLLBACK")
+        self._committed_bytes = self._size()
+
     async def release_free_pages(self) -> None:
         """Give deleted data's space back to the file system, and clear it out of the WAL."""
-        while self.value("PRAGMA freelist_count"):
-            self._connection.executescript(f"PRAGMA incremental_vacuum({_SMALL_STEP_PAGES})")
+        # A copy without auto_vacuum never loses its free pages.
+        while self.value("PRAGMA freelist_count") and self.value("PRAGMA auto_vacuum"):
+            self.shrink()
+            await self.checkpoint()
             await asyncio.sleep(0)
+            await self.gate.opened()
         async with self._checkpointing:
             await self._checkpoint_in_thread()
             self.execute("PRAGMA busy_timeout = 0")  # somebody's backup may be reading; do not wait for it
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             self.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+        await self.reserve.fit(self._size())
 
     def close(self) -> None:
         self._checkpointer.close()
@@ -137,26 +183,25 @@ class Database:
 
 
 def find_damage(path: str) -> list[str]:
-    """What SQLite's integrity check finds. It reads the whole file, on a connection of its own."""
+    """What SQLite's integrity check finds. It reads the whole file, on a connection of its own.
+
+    Raises `disk_full` if that keeps it from looking.
+    """
     try:
         with closing(sqlite3.connect(path)) as connection:
             _check_version(connection, path)
             return [finding for (finding,) in connection.execute("PRAGMA integrity_check(10)") if finding != "ok"]
-    except (sqlite3.DatabaseError, StartupError) as error:
+    except sqlite3.DatabaseError as error:
+        if (failure := cannot_open(path, error)).reason == "disk_full":
+            raise failure from None
+        return [str(error)]
+    except StartupError as error:
         return [str(error)]
 
 
 def check_format(path: str) -> None:
     with closing(sqlite3.connect(path)) as connection:
         _check_version(connection, path)
-
-
-def unreadable(path: str, cause: str) -> StartupError:
-    return StartupError(
-        "database_damaged",
-        f"The database {path} is damaged or cannot be read ({cause}). It was left as it is. "
-        "Restore it from a backup, or move it away to start with no history.",
-    )
 
 
 def _checkpoint(connection: sqlite3.Connection) -> int:

@@ -1,6 +1,6 @@
 """Session rows, and the queries over them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -73,9 +73,9 @@ def _columns(record: SessionRecord) -> tuple[object, ...]:
 
 
 class SessionRows:
-    def __init__(self, database: Database, on_insert: Callable[[int], None]) -> None:
+    def __init__(self, database: Database) -> None:
         self._db = database
-        self._on_insert = on_insert
+        self.hidden: set[int] = set()  # of imports that are adding their rows; their names are taken already
 
     def insert(self, record: SessionRecord, row_id: int | None = None) -> int:
         with self._db:
@@ -84,9 +84,8 @@ class SessionRows:
             assert session is not None
             self.add_session_id(session, record.session_id)
             self.index_trees(session, record)
-            if not record.wants_history:  # until then it is still the agent's own
+            if not record.wants_history and session not in self.hidden:  # until then it is still the agent's own
                 self.claim_thread(session, record)
-        self._on_insert(session)
         return session
 
     def update(self, session: int, record: SessionRecord) -> None:
@@ -116,11 +115,14 @@ class SessionRows:
 
     def get(self, key: str) -> Stored | None:
         row = self._db.execute("SELECT id, record FROM sessions WHERE key = ?", (key,)).fetchone()
-        return Stored(row[0], self._record(*row)) if row else None
+        return Stored(row[0], self._record(*row)) if row and row[0] not in self.hidden else None
+
+    def is_taken(self, key: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM sessions WHERE key = ?", key))
 
     def key_of(self, session: int) -> str | None:
         key: str | None = self._db.value("SELECT key FROM sessions WHERE id = ?", session)
-        return key
+        return None if session in self.hidden else key
 
     def id_pages(self) -> Iterator[list[int]]:
         """Of all sessions. No cursor stays open, so the caller may await."""
@@ -190,8 +192,8 @@ class SessionRows:
             filters.append(("stopped" if query.stopped else "NOT stopped",))
         if query.only is not None:
             filters.append((_AMONG, str(list(query.only))))
-        if query.excluding:
-            filters.append((f"NOT {_AMONG}", str(list(query.excluding))))
+        if query.excluding or self.hidden:
+            filters.append((f"NOT {_AMONG}", str([*query.excluding, *self.hidden])))
         if query.search:
             filters.append(("instr(search, ?)", query.search.casefold()))
         if query.after:

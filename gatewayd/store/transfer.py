@@ -1,9 +1,11 @@
 """What export and import need of the tables.
 
-An import writes its journals a piece at a time, under reserved ids that no session has yet, and then adds all the
-rows in one transaction. Each reservation is noted in `meta`, so that what a crash leaves behind can be erased.
+An import writes its journals a piece at a time, under reserved ids that no session has yet. Then it adds the rows,
+hidden, and ends all its reservations in one transaction. Each is noted in `meta`, so that what a crash leaves behind
+can be erased.
 """
 
+import sqlite3
 from collections.abc import Iterable, Iterator
 
 from gatewayd.store.database import Database
@@ -18,10 +20,15 @@ class TransferRows:
     def keys_oldest_first(self) -> Iterator[str]:
         """Of the sessions that exist now. No cursor stays open, so the caller may await."""
         query = "SELECT id, key FROM sessions WHERE id > ? AND id <= ? ORDER BY id LIMIT 1"
-        session, newest = 0, self._db.value("SELECT max(id) FROM sessions")
-        while row := self._db.execute(query, (session, newest)).fetchone():
-            session, key = row
-            yield key
+        session = 0
+        try:
+            newest = self._db.value("SELECT max(id) FROM sessions")
+            while row := self._db.execute(query, (session, newest)).fetchone():
+                session, key = row
+                yield key
+        except sqlite3.DatabaseError:  # the table is damaged, and its index has every key too
+            from_index = "SELECT id, key FROM sessions INDEXED BY sqlite_autoindex_sessions_1 ORDER BY key"
+            yield from (key for later, key in sorted(self._db.execute(from_index)) if later > session)
 
     def session_ids(self, session: int) -> list[str]:
         return self._db.column("SELECT session_id FROM session_ids WHERE session = ?", session)
@@ -39,9 +46,14 @@ class TransferRows:
         """End a reservation; return whether there was one."""
         return self._db.execute("DELETE FROM meta WHERE name = ?", (f"{_RESERVED}{session}",)).rowcount > 0
 
+    def claim_all(self, sessions: Iterable[int]) -> None:
+        query = "DELETE FROM meta WHERE name IN (SELECT ? || value FROM json_each(?))"
+        self._db.execute(query, (_RESERVED, str(list(sessions))))
+
     def abandon(self, sessions: Iterable[int]) -> None:
         with self._db:
             for session in filter(self.claim, sessions):
+                self._db.execute("DELETE FROM sessions WHERE id = ?", (session,))
                 self._db.execute("INSERT INTO erasing VALUES (?)", (session,))
 
     def abandon_unfinished(self) -> None:

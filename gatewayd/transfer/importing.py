@@ -1,5 +1,6 @@
-"""One import of sessions.json. Nothing of it can be seen until `commit`, and it never starts a process."""
+"""One import of sessions.json. Nothing of it can be seen until `commit` has ended, and it never starts a process."""
 
+import asyncio
 import sqlite3
 from collections import defaultdict
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from gatewayd.transfer.sessions_json import FileBatch, FileEntry, FileMeta, File
 
 MAX_ANCESTORS = 100
 
+_ROWS_PER_STEP = 100
 _MAX_LINE_BYTES = 2 * MAX_MESSAGE_BYTES  # a batch is one message at most, and whatever was read along with it
 
 
@@ -87,28 +89,45 @@ class Import:
         if len(self._unfinished) > _MAX_LINE_BYTES:
             raise self._invalid(f"One item is larger than {_MAX_LINE_BYTES >> 20} MiB")
 
-    def commit(self) -> None:
-        """Never awaits, so what it checks still holds when it writes."""
+    async def commit(self) -> None:
+        """The rows are added in steps, so that other sessions go on, and then shown all at once."""
         if self._unfinished:
             raise self._invalid("The last line is cut short")
         self._trace_lineages()
-        try:
-            with self._store.database:
-                for staged in self.staged.values():
-                    self._insert(staged)
-        except sqlite3.IntegrityError:
-            for key, staged in self.staged.items():
-                if problem := self._taken_here(staged):  # since it was staged
-                    raise _collision(key, problem) from None
-            raise
+        store, everything = self._store, list(self.staged.values())
+        store.sessions.hidden.update(self._row_ids)
+        for start in range(0, len(everything), _ROWS_PER_STEP):
+            self._insert_all(everything[start : start + _ROWS_PER_STEP])
+            await asyncio.sleep(0)
+            await store.database.gate.opened()
+        with store.database:
+            store.transfer.claim_all(self._row_ids)
+            for staged in everything:
+                store.sessions.claim_thread(staged.row_id, staged.record)
+        store.sessions.hidden.difference_update(self._row_ids)
 
     def abandon(self) -> None:
-        self._store.transfer.abandon(staged.row_id for staged in self.staged.values())
+        self._store.transfer.abandon(self._row_ids)
+        self._store.sessions.hidden.difference_update(self._row_ids)
+
+    @property
+    def _row_ids(self) -> list[int]:
+        return [staged.row_id for staged in self.staged.values()]
+
+    def _insert_all(self, some: list[_Staged]) -> None:
+        try:
+            with self._store.database:
+                for staged in some:
+                    self._insert(staged)
+        except sqlite3.IntegrityError:
+            for staged in some:
+                if problem := self._taken_here(staged):  # since it was staged
+                    raise _collision(staged.record.key, problem) from None
+            raise
 
     def _insert(self, staged: _Staged) -> None:
         record, rows = staged.record, self._store.sessions
         record.context_from = record.context_from and min(record.context_from, staged.last_seq)
-        self._store.transfer.claim(staged.row_id)
         rows.insert(record, staged.row_id)
         for session_id in staged.other_ids:
             rows.add_session_id(staged.row_id, session_id)
@@ -149,7 +168,7 @@ class Import:
 
     def _taken_here(self, staged: _Staged) -> str | None:
         rows = self._store.sessions
-        holder_of = {"key": rows.get, "label": rows.key_of_label, "id": rows.key_of_session_id}
+        holder_of = {"key": rows.is_taken, "label": rows.key_of_label, "id": rows.key_of_session_id}
         taken = (
             f"its {what} {name!r} is taken on this gateway" for what, name in staged.names if holder_of[what](name)
         )
@@ -255,11 +274,11 @@ class Import:
         self._store.journal.append(staged.row_id, [Batch(staged.last_seq, batch.role, mixed, at, entries)])
 
     def _trace_lineages(self) -> None:
-        owners = {key: staged.record.owner for key, staged in self.staged.items()}
+        owners = {key: each.record.owner for key, each in self.staged.items() if each.record.owner.parent_session_key}
         parents = {key: set(filter(None, (each.spawned_by, each.parent_session_key))) for key, each in owners.items()}
         lineages: dict[str, tuple[str, ...]] = {}
         missing = set()
-        for outsider in set().union(*parents.values()) - owners.keys():
+        for outsider in set().union(*parents.values()) - self.staged.keys():
             if session := self._sessions.get(outsider):
                 # An earlier import may have named, as its parent, a session that only comes now.
                 lineages[outsider] = session.record.owner.lineage

@@ -14,7 +14,7 @@ from gatewayd.control.sessions.registry import Sessions
 from gatewayd.errors import InvalidParams
 from gatewayd.store.store import Store
 from gatewayd.tasks import Tasks, explain
-from gatewayd.transfer.exporting import Export
+from gatewayd.transfer.exporting import Export, Loss
 from gatewayd.transfer.importing import Import, ImportChoices, ImportNote
 
 log = structlog.get_logger()
@@ -24,6 +24,7 @@ class Exported(Model):
     text: str
     sessions: int  # written so far
     done: bool
+    lost: list[Loss]  # to damage; given with `done`
 
 
 class Imported(Model):
@@ -53,36 +54,41 @@ class Transfers:
             raise _out_of_order(piece)
         if text := export.read():
             self._exports[client] = (piece + 1, export)
-        return Exported(text, export.count, done=not text)
+        return Exported(text, export.count, done=not text, lost=[] if text else export.lost)
 
     def begin_import(self, client: Client, choices: ImportChoices) -> None:
         self._abandon_import(client)
         self._imports[client] = (0, Import(self._store, self._sessions, self._catalogue, choices))
         client.peer.on_close.append(lambda: self._abandon_import(client))
 
-    def import_piece(self, client: Client, piece: int, text: str, *, done: bool) -> Imported:
+    async def import_piece(self, client: Client, piece: int, text: str, *, done: bool) -> Imported:
         expected, work = self._imports.get(client, (0, None))
         try:
             if work is None or piece != expected:
                 raise _out_of_order(piece)
             work.write(text)
-            if done:
-                work.commit()
         except Exception:
             self._abandon_import(client)
             raise
         if not done:
             self._imports[client] = (piece + 1, work)
             return Imported([], [], [])
-        del self._imports[client]
+        del self._imports[client]  # so that no other request of this client can reach it meanwhile
+        try:
+            await work.commit()
+        except BaseException:
+            self._abandon(work)
+            raise
         log.info("sessions.imported", count=len(work.staged))
         self._tasks.spawn(self._announce(list(work.staged)))
         return Imported(list(work.staged), work.skipped, work.notes)
 
     def _abandon_import(self, client: Client) -> None:
         _, work = self._imports.pop(client, (0, None))
-        if work is None:
-            return
+        if work is not None:
+            self._abandon(work)
+
+    def _abandon(self, work: Import) -> None:
         try:
             work.abandon()
         except sqlite3.Error as error:  # the next start finds the reservations

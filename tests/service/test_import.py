@@ -195,6 +195,36 @@ async def test_a_key_that_is_taken_during_the_import_is_not_overwritten(client):
     assert await client.history("b") == []
 
 
+MANY = "".join(lines(f"k{number}", said("staged text")) for number in range(350))
+
+
+async def test_rows_are_seen_all_at_once_and_a_late_collision_takes_the_earlier_ones_back(daemon, client):
+    await client.call("sessions.import", text=MANY, cwd="/")
+    await client.create("k349")
+    assert (await refusal(import_all(client, "", piece=1))).reason == "import_collision"
+    assert query(daemon, "SELECT key FROM sessions") == [("k349",)]
+    await client.call("sessions.delete", key="k349")
+
+    importing = await client.start("sessions.import", text=MANY, cwd="/", done=True)
+    lists = [await client.start("sessions.list", limit=1000) for _ in range(10)]
+
+    assert len((await importing)["imported"]) == 350
+    assert {len((await each)["sessions"]) for each in lists} <= {0, 350}
+
+
+async def test_a_crash_while_the_rows_are_added_leaves_none(daemon):
+    dying = "import os, gatewayd.store.transfer as it; it.TransferRows.claim_all = lambda *_: os._exit(9)"
+    await daemon.start(patch=dying)
+    await (await daemon.connect()).start("sessions.import", text=MANY, cwd="/", done=True)
+    assert await daemon.process.wait() == 9
+    assert query(daemon, "SELECT count(*) FROM sessions") == [(350,)]
+
+    await daemon.start()
+
+    assert await keys(await daemon.connect()) == []
+    await until(lambda: not files_holding(daemon, "staged text"))
+
+
 async def test_a_piece_that_follows_an_error_cannot_import_half_a_file(client):
     await refusal(client.call("sessions.import", text=lines("a", cwd="relative")))
 

@@ -8,16 +8,15 @@ from functools import partial
 import click
 
 from gatewayd.cli.commands.completion import complete_session
-from gatewayd.cli.commands.history import read_history
 from gatewayd.cli.common import command_line, connect_lastingly, gateway_options, resolve
 from gatewayd.cli.display.narrator import Narrator, Piece, styled
 from gatewayd.cli.display.text import tell
 from gatewayd.cli.following.attachment import Attachment
 from gatewayd.cli.following.dialogue import Dialogue
+from gatewayd.cli.following.history_pages import History
 from gatewayd.cli.following.watch import Watch
 from gatewayd.client.link import LineReader
 from gatewayd.client.target import Target
-from gatewayd.shapes import Json
 
 
 @click.command()
@@ -40,11 +39,11 @@ def attach(target: Target, session: str, limit: int) -> None:
     """
     client = connect_lastingly(target)
     key = resolve(client, session)
-    history = read_history(client, key, limit)
+    history = History(client, key, limit)
+    narrator = _replayed(history, command_line(target, "sessions", "history", key))
     # Read after the history: a turn's beginning or end in between also comes live, and says the same.
     row = client.call("sessions.status", key=key)
-    watch = Watch(client.link, key, history["lastSeq"], answers=os.isatty(0))
-    narrator = _replayed(history, command_line(target, "sessions", "history", key))
+    watch = Watch(client.link, key, history.last_seq, answers=os.isatty(0))
     if os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb":
         from gatewayd.cli.following.screen import Screen
 
@@ -57,11 +56,11 @@ def attach(target: Target, session: str, limit: int) -> None:
         attachment.run()
 
 
-def _replayed(history: Json, history_command: str) -> Narrator:
+def _replayed(history: History, history_command: str) -> Narrator:
     narrator = Narrator()
-    if "nextCursor" in history:
+    if history.next_cursor:
         narrator.notice(f"For the earlier messages: {history_command}")
-    for message in history["messages"]:
+    for message in history:
         narrator.message(message)
     return narrator
 

@@ -1,8 +1,9 @@
-"""`gatewayd sessions history`, and the paging that `attach` shares with it."""
+"""`gatewayd sessions history`."""
 
+import json
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 
@@ -10,29 +11,13 @@ from gatewayd.cli.commands.completion import complete_session
 from gatewayd.cli.common import connect, gateway_options, json_option, resolve
 from gatewayd.cli.display.narrator import Narrator, styled
 from gatewayd.cli.display.questions import title_of, verdict
-from gatewayd.cli.display.text import one_line, print_json, printable
-from gatewayd.client.rpc import RpcClient
+from gatewayd.cli.display.text import one_line, printable
+from gatewayd.cli.following.history_pages import History
 from gatewayd.client.target import Target
 from gatewayd.shapes import Json
 
-_LARGEST_PAGE = 1_000_000
+_WRITE_CHARACTERS = 64 * 1024
 _COLOURS = re.compile("\x1b\\[[0-9;]*m")
-
-
-def read_history(client: RpcClient, key: str, limit: int | None) -> Json:
-    """What `sessions.get` would give if one page could hold it all."""
-    newest_first: list[Json] = []
-    page = client.call("sessions.get", key=key, limit=min(limit or _LARGEST_PAGE, _LARGEST_PAGE))
-    last_seq = page["lastSeq"]
-    while True:
-        messages, cursor = page["messages"], page.get("nextCursor")
-        if messages and newest_first and newest_first[-1].get("partial"):
-            messages[-1]["text"] += newest_first.pop()["text"]
-        newest_first += reversed(messages)
-        wanted = limit - len(newest_first) + bool(messages and messages[0].get("partial")) if limit else _LARGEST_PAGE
-        if cursor is None or wanted <= 0:
-            return {"messages": newest_first[::-1], "lastSeq": last_seq} | ({"nextCursor": cursor} if cursor else {})
-        page = client.call("sessions.get", key=key, limit=min(wanted, _LARGEST_PAGE), cursor=cursor)
 
 
 @click.command()
@@ -45,14 +30,34 @@ def history(target: Target, session: str, style: str, limit: int | None, as_json
     """Print a session's whole conversation, oldest first."""
     client = connect(target)
     key = resolve(client, session)
-    result = read_history(client, key, limit)
+    messages = History(client, key, limit)
     if as_json or style == "json":
-        print_json(result)
+        _print(_json(messages))
     elif style == "markdown":
-        row = client.call("sessions.status", key=key)
-        click.echo(printable("\n\n".join(_markdown(row, result["messages"]))))
+        blocks = enumerate(_markdown(client.call("sessions.status", key=key), messages))
+        _print(printable(f"\n{block}\n" if number else f"{block}\n") for number, block in blocks)
     else:
-        click.echo("".join(_text(result["messages"])), nl=False)
+        _print(_text(messages))
+
+
+def _print(texts: Iterable[str]) -> None:
+    """Many at a time, as `echo` flushes."""
+    waiting, size = [], 0
+    for text in texts:
+        waiting.append(text)
+        if (size := size + len(text)) >= _WRITE_CHARACTERS:
+            click.echo("".join(waiting), nl=False)
+            waiting, size = [], 0
+    click.echo("".join(waiting), nl=False)
+
+
+def _json(messages: History) -> Iterator[str]:
+    """What `sessions.get` would give if one page could hold it all."""
+    yield '{"messages": ['
+    for number, message in enumerate(messages):
+        yield (", " if number else "") + json.dumps(message)
+    rest: Json = {"lastSeq": messages.last_seq} | ({"nextCursor": messages.next_cursor} if messages.next_cursor else {})
+    yield f"], {json.dumps(rest).removeprefix('{')}\n"
 
 
 def _tool_output(message: Json) -> str:
@@ -61,7 +66,7 @@ def _tool_output(message: Json) -> str:
     return _COLOURS.sub("", "\n".join(message["text"].split("\n")[heading_lines:])).rstrip()
 
 
-def _text(messages: list[Json]) -> Iterator[str]:
+def _text(messages: History) -> Iterator[str]:
     narrator = Narrator()
     for message in messages:
         narrator.message(message)
@@ -69,11 +74,12 @@ def _text(messages: list[Json]) -> Iterator[str]:
             narrator.say("question", f"  → {verdict(approval)}")
         if message["kind"] == "tool_call":
             narrator.say("output", textwrap.indent(_tool_output(message), "    "))
-    narrator.end_message()
-    return (styled(voice, text) for voice, text in narrator.take())
+        narrator.end_message()
+        narrator.forget_tool_calls()
+        yield from (styled(voice, text) for voice, text in narrator.take())
 
 
-def _markdown(row: Json, messages: list[Json]) -> Iterator[str]:
+def _markdown(row: Json, messages: History) -> Iterator[str]:
     yield f"# {_literal(row['title'] or row['label'] or row['key'])}"
     speaker = None
     for message in messages:

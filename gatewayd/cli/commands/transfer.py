@@ -1,10 +1,9 @@
 """`gatewayd sessions export` and `import`. The command touches the file, so both work on a remote gateway too."""
 
-import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -12,15 +11,12 @@ from typing import IO, Any
 import click
 
 from gatewayd.cli.common import connect, gateway_options, json_option
-from gatewayd.cli.display.text import counted, print_json, printable
+from gatewayd.cli.display.text import counted, one_line, print_json, printable, tell
+from gatewayd.cli.importing.pieces import pieces, rereadable
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError, RemoteError
-from gatewayd.stdlib_json import NUMBER_HOOKS
 
-_PIECE_CHARACTERS = 128 * 1024
 _KEYS_SHOWN = 3
-
-_Members = list[tuple[str, Any]]
 
 
 @click.command("export")
@@ -30,7 +26,10 @@ _Members = list[tuple[str, Any]]
 def export_sessions(target: Target, file: Path, as_json: bool) -> None:
     """Write every session and its transcript to FILE, as sessions.json."""
     client = connect(target)
-    total = client.call("gateway.status")["sessions"]
+    try:
+        total = client.call("gateway.status")["sessions"]
+    except RemoteError:  # only the bar needs it, and a damaged database may not be able to count
+        total = 0
     piece = written = 0
     try:
         with _replacing(file) as draft, _progress("Exporting", total) as bar:
@@ -40,10 +39,16 @@ def export_sessions(target: Target, file: Path, as_json: bool) -> None:
                 piece, written = piece + 1, answer["sessions"]
     except OSError as error:
         raise GatewayError("export_failed", f"{file} cannot be written: {error.strerror}.") from None
+    lost = answer.get("lost", [])
     if as_json:
-        print_json({"file": os.path.abspath(file), "exported": answer["sessions"]})
+        print_json({"file": os.path.abspath(file), "exported": answer["sessions"], "lost": lost})
     else:
         click.echo(printable(f"Exported {counted(answer['sessions'], 'session')} to {file}."))
+    for loss in lost:
+        tell(one_line(f"Session {loss['key']!r}: {loss['message']}"))
+    if lost:
+        tell(f"The database is damaged. All that could be read is in {file}.")
+        sys.exit(1)
 
 
 @click.command("import")
@@ -62,10 +67,9 @@ def import_sessions(
         cwd = os.path.abspath(cwd)
     choices = {"skipTaken": skip_taken, "trust": trust, "agentId": agent, "cwd": cwd}
     try:
-        members = _read(file)
-        client = connect(target)
-        with _progress("Importing", len(members)) as bar:
-            for piece, (text, done) in enumerate(_pieces(_lines(members, bar))):
+        with rereadable(file) as source, _progress("Importing", os.fstat(source).st_size) as bar:
+            client = connect(target)
+            for piece, (text, done) in enumerate(pieces(source, bar.update)):
                 result = client.call("sessions.import", text=text, piece=piece, done=done, **choices)
     except (ValueError, RemoteError) as error:
         raise GatewayError("import_failed", f"Nothing was imported from {file}. {error}") from None
@@ -95,51 +99,6 @@ def _replacing(file: Path) -> Iterator[IO[str]]:
         os.replace(draft_path, real)
     finally:
         Path(draft_path).unlink(missing_ok=True)
-
-
-def _read(file: Path) -> _Members:
-    """As pairs, because a dict would let the second of two equal keys overwrite the first."""
-    outermost: _Members = []
-
-    def remember(members: _Members) -> dict[str, Any]:
-        nonlocal outermost
-        outermost = members
-        return dict(members)
-
-    try:
-        document = json.loads(file.read_bytes(), object_pairs_hook=remember, **NUMBER_HOOKS)
-    except OSError as error:
-        raise ValueError(f"It cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise ValueError(f"It is not UTF-8 text (see byte {error.start}); save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"It is not valid JSON: {error}.") from None
-    if not isinstance(document, dict):
-        raise ValueError("Expected a JSON object from session key to session.")
-    return outermost
-
-
-def _lines(members: _Members, bar: Any) -> Iterator[dict[str, Any]]:
-    for key, entry in members:
-        transcript = entry.pop("transcript", None) if isinstance(entry, dict) else None
-        if not isinstance(transcript, list | None):
-            raise ValueError(f"Session {key!r}: Expected `transcript` to be an array.")
-        yield {"key": key, "entry": entry}
-        yield from ({"batch": batch} for batch in transcript or ())
-        bar.update(1)
-
-
-def _pieces(lines: Iterable[object]) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is the last."""
-    text = ""
-    for line in lines:
-        # A lone surrogate can only travel as its escape.
-        text += json.dumps(line, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace").decode()
-        text += "\n"
-        whole = len(text) - len(text) % _PIECE_CHARACTERS
-        yield from ((text[at : at + _PIECE_CHARACTERS], False) for at in range(0, whole, _PIECE_CHARACTERS))
-        text = text[whole:]
-    yield text, True
 
 
 def _progress(label: str, length: int) -> Any:

@@ -102,6 +102,10 @@ class Narrator:
             self._add(self._speaking[0], "\n")
         self._speaking = None
 
+    def forget_tool_calls(self) -> None:
+        """When no update of them can follow."""
+        self._folder.calls.clear()
+
     def known_tool_call(self, call: Json) -> Json:
         """Updates and permission requests may give only what is new about a call."""
         part = call_part(call)

@@ -1,1 +1,1 @@
-"""Following a session live, for `prompt` and `attach`."""
+"""Following a session live, for `prompt` and `attach`, and reading what came before."""

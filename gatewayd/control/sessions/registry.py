@@ -122,7 +122,7 @@ class Sessions:
     ) -> Session:
         session_id = session_id or new_session_id()
         key = clean_key(f"acp:{session_id}" if key is None else key)
-        if self._rows.get(key):
+        if self._rows.is_taken(key):
             raise InvalidParams("key_taken", f"A session with the key {key!r} already exists.")
         now, parent_key = self._activity_time(), parent.key if parent else None
         owner = AcpSessionOwner(

@@ -1,0 +1,1 @@
+"""Reading a sessions.json of any size, for `sessions import`."""
