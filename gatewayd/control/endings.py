@@ -122,6 +122,7 @@ class Endings:
             tree = self.sessions.tree(session)
             if session.deleted or (only_unused and any(map(self._in_use, tree))):
                 continue
+            self.store.database.reserve.spend_if_disk_is_full()
             # First, so that its runs have ended in the store too if the rest fails.
             closing = self._abort([each for each in tree if each is session or each.runs or self._is_working(each)])
             session.deleted = True

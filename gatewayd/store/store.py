@@ -22,7 +22,7 @@ class Store:
         self.database = Database(path)
         self.threads = ThreadRows(self.database)
         self.journal = Journal(self.database)
-        self.sessions = SessionRows(self.database, self.journal.note_growth)  # an imported one has its journal already
+        self.sessions = SessionRows(self.database)
         self.index = SearchIndex(Paths(os.path.dirname(path)).search)
         self.eraser = Eraser(self.database)
         self.runs = RunRows(self.database)

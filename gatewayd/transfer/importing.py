@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import uuid
 from collections import defaultdict
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -105,6 +106,8 @@ class Import:
             for staged in everything:
                 store.sessions.claim_thread(staged.row_id, staged.record)
         store.sessions.hidden.difference_update(self._row_ids)
+        for row_id in self._row_ids:  # until now there was no session to pack or index
+            store.journal.note_growth(row_id)
 
     def abandon(self) -> None:
         self._store.transfer.abandon(self._row_ids)
@@ -156,7 +159,8 @@ class Import:
         record = self._record(key, entry)
         other_ids = {clean_name(each, "session id") for each in entry.other_session_ids or ()} - {record.session_id}
         staged = _Staged(0, record, other_ids, entry.usage)
-        if problem := self._taken_here(staged) or self._taken_in_file(staged):
+        self._drop_repeated_names(staged)
+        if problem := self._taken_here(staged):
             if not self._choices.skip_taken:
                 raise _collision(key, problem)
             self._current, self._holders["key", key] = None, self._spelling
@@ -174,11 +178,18 @@ class Import:
         )
         return next(taken, None)
 
-    def _taken_in_file(self, staged: _Staged) -> str | None:
-        for what, name in staged.names:
-            if holder := self._holders.get((what, name)):
-                return f"its {what} {name!r} is also that of {holder!r} in the file"
-        return None
+    def _drop_repeated_names(self, staged: _Staged) -> None:
+        """OpenClaw gives each run of a scheduled job the job's label, and the job its last run's id."""
+        record = staged.record
+        if ("label", record.label) in self._holders:
+            record.label = None
+            self._note(record.key, "An earlier session in the file has their label, so they get none")
+        repeated = {each for each in (record.session_id, *staged.other_ids) if ("id", each) in self._holders}
+        if repeated:
+            staged.other_ids -= repeated
+            self._note(record.key, "An earlier session in the file has their id, so they get another")
+        if record.session_id in repeated:
+            record.session_id = str(uuid.uuid4())
 
     def _record(self, key: str, entry: FileEntry) -> SessionRecord:
         meta, backend = entry.acp or FileMeta(), self._sessions.backend_name

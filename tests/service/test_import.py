@@ -29,6 +29,21 @@ async def keys(client):
     return sorted(row["key"] for row in (await client.call("sessions.list"))["sessions"])
 
 
+async def test_openclaws_scheduled_jobs_are_imported_less_their_repeated_labels_and_ids(client):
+    ids = {"job": "b", "job:run:a": "a", "job:run:b": "b"}
+
+    result = await import_all(client, "".join(lines(key, sessionId=ids[key], label="Nightly") for key in ids))
+
+    rows = (await client.call("sessions.list"))["sessions"]
+    assert {row["key"]: (row["label"], row["sessionId"] == ids[row["key"]]) for row in rows} == {
+        "job": ("Nightly", True),
+        "job:run:a": (None, True),
+        "job:run:b": (None, False),
+    }
+    notes = [note["keys"] for note in result["notes"] if "earlier session" in note["message"]]
+    assert notes == [["job:run:a", "job:run:b"], ["job:run:b"]]
+
+
 async def test_openclaws_entries_are_understood_and_can_be_prompted(daemon, client):
     (daemon.agent_home / "native-1").write_text('"from before"\n')
     identity = {"state": "resolved", "source": "status", "acpxRecordId": "r", "acpxSessionId": "native-1"}
@@ -133,7 +148,6 @@ async def test_one_bad_entry_refuses_the_whole_file(daemon, client):
         (lines("b", label="Here"), "import_collision", "label 'Here' is taken"),
         (lines("b", sessionId=here_id), "import_collision", f"id '{here_id}' is taken"),
         (lines(" GOOD"), "import_collision", "'good' and ' GOOD' collide"),
-        (lines("b", sessionId="id-good"), "import_collision", "also that of 'good'"),
         (lines("b", spawnedBy="B"), "import_cycle", "b → b"),
         (lines("b", spawnedBy="c") + lines("c", spawnedBy="good", parentSessionKey="b"), "import_cycle", "c"),
         (lines("comes-later", spawnedBy="orphan"), "import_cycle", "orphan"),
