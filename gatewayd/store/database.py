@@ -163,6 +163,7 @@ class Database:
 
     async def release_free_pages(self) -> None:
         """Give deleted data's space back to the file system, and clear it out of the WAL."""
+        await self.gate.opened()
         # A copy without auto_vacuum never loses its free pages.
         while self.value("PRAGMA freelist_count") and self.value("PRAGMA auto_vacuum"):
             self.shrink()

@@ -6,6 +6,7 @@ Every call blocks, and only one may run at a time.
 """
 
 import os
+import random
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ _SCHEMA = f"""
     BEGIN;
     CREATE VIRTUAL TABLE words USING fts5(text, content = '', columnsize = 0, tokenize = 'ascii');
     CREATE VIRTUAL TABLE occurrences USING fts5vocab(words, instance);
-    -- `id` is the message's time, or the next number that is free, so FTS5 finds the newest first.
+    -- `id` is the message's time, or a free number soon after, so FTS5 finds the newest first.
     -- One that was indexed before it had ended is `outdated` by a later row.
     CREATE TABLE messages (id INTEGER PRIMARY KEY, session INTEGER, seq INTEGER, through INTEGER, outdated INTEGER);
     CREATE TABLE progress (
@@ -76,10 +77,10 @@ class SearchIndex:
                     return Progress(*row)
         return Progress()
 
-    def add(self, session: int, documents: Iterable[Document], began: Progress, reached: Progress) -> None:
-        """The documents are those after `began.resume_after`. If the shard was lost meanwhile, nothing is added."""
+    def add(self, session: int, documents: Iterable[Document], began: Progress, reached: Progress) -> bool:
+        """The documents are those after `began.resume_after`. False if the shard has been lost since."""
         if self.progress(session) != began:
-            return
+            return False
         with self._shard(session % SHARDS) as shard, shard:
             shard.execute("BEGIN")
             row = shard.execute("SELECT last_id, size FROM progress WHERE session = ?", (session,)).fetchone()
@@ -89,9 +90,10 @@ class SearchIndex:
                 last_id, stride, size = max(min(at, _LATEST_MS), last_id + 1), 1, size + len(text)
                 insert = "INSERT OR IGNORE INTO messages VALUES (?, ?, ?, ?, 0)"
                 while not shard.execute(insert, (last_id, session, seq, through)).rowcount:
-                    last_id, stride = last_id + stride, 2 * stride
+                    last_id, stride = last_id + random.randint(1, stride), 2 * stride  # or all would go one way
                 shard.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (last_id, text))
             shard.execute("REPLACE INTO progress VALUES (?, ?, ?, ?, ?)", (session, *reached, last_id, size))
+        return True
 
     def find(
         self, phrases: list[str], sessions: Collection[int] | None, before: tuple[int, int] | None, limit: int
@@ -135,7 +137,8 @@ class SearchIndex:
         try:
             yield shard
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode & 0xFF not in _DAMAGE:
+            # Python's own has no code: FTS5 cuts a word at 32 KiB, also within a character.
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF not in _DAMAGE:
                 raise
             self._throw_away(number)
 

@@ -20,18 +20,20 @@ SAID = [
     "Ein Café an der Straße in Łódź",
     "call parse_config() in src/gateway/main.py",
     "请检查数据库连接",
-    "これは設定ファイルです",
+    "これは設定ファイルです、データ",
     "Привет, ЁЖИК",
     "it works 🎉",
+    "שָׁלוֹם ᏣᎳᎩ",
 ]
 FOUND_BY = {
     0: ["capacitor", "CAPACITOR flux", '"flux capacitor"', "“flux capacitor”", '"flux capacitor', "-flux*", "(flux)"],
     1: ["cafe", "CAFÉ", "cafe\u0301", "strasse", "lodz", "\uff43\uff41\uff46\uff45"],
     2: ["parse_config", "config", "gateway/main.py", "main.py", "parse_config()"],
     3: ["数据", "数据库", "连接 检查"],
-    4: ["設定", "ファイル"],
+    4: ["設定", "ファイル", "ﾌｧｲﾙ", "ﾃﾞ"],
     5: ["привет", "ёжик", "ежик"],
     6: ["🎉"],
+    7: ["שלום", "ᏣᎳᎩ"],
 }
 FINDS_NOTHING = [
     '"capacitor flux"',
@@ -133,12 +135,14 @@ async def test_an_agent_neither_sees_nor_pages_over_what_is_hidden_from_it(clien
     assert (await excerpts(client, "damson hidden")).count("damson, hidden") == 3
 
 
-@pytest.mark.parametrize("is_alone_in_its_shard", [False, True])
-async def test_a_deleted_sessions_words_are_in_no_file(daemon, client, is_alone_in_its_shard):
+@pytest.mark.parametrize(
+    ("is_alone_in_its_shard", "more"), [(False, ""), (True, ""), (False, "a" + "ж" * 17_000)], ids=range(3)
+)
+async def test_a_deleted_sessions_words_are_in_no_file(daemon, client, is_alone_in_its_shard, more):
     keys = [await client.create() for _ in range(SHARDS + 1)]
     doomed, kept = keys[0], keys[1 if is_alone_in_its_shard else SHARDS]
     for number in range(3):
-        await client.turn(doomed, f"shared xylophonist{number}")
+        await client.turn(doomed, f"shared xylophonist{number} {more}")
         await client.turn(kept, "shared")
         assert len(await matches(client, "shared")) == 4 * (number + 1)
     assert any(name.removesuffix(".db").isdigit() and "." in name for name in files_holding(daemon, "xylophonist"))
@@ -194,6 +198,16 @@ async def test_the_command_finds_imported_sessions_and_prints_their_text_as_text
     status, out, _ = await new.cli("sessions", "search", "flux", "capacitor", "--json")
     assert (status, len(json.loads(out)["matches"])) == (0, 2)
     assert "--all" in (await new.cli("sessions", "search", "flux", "-n", "1"))[2]
+
+
+def test_many_messages_of_one_instant_stay_near_it_and_a_lost_shard_takes_no_later_part(tmp_path):
+    index, at = SearchIndex(str(tmp_path)), 1_700_000_000_000
+    for session in range(0, 100 * SHARDS, SHARDS):
+        assert index.add(session, [Document(1, 1, at, "same")], Progress(), Progress(1, 1))
+    assert at < index.find(["same"], None, None, 1)[0].id < at + 100_000
+    index.remove(range(0, 100 * SHARDS, SHARDS))
+    assert not index.add(0, [Document(2, 2, at, "later")], Progress(1, 1), Progress(2, 2))
+    index.close()
 
 
 @given(texts=st.lists(st.text(st.characters(exclude_categories=()), min_size=1), min_size=1, max_size=3))

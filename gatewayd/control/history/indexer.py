@@ -14,7 +14,7 @@ import structlog
 from gatewayd.control.history.documents import Reader
 from gatewayd.control.history.words import for_index
 from gatewayd.control.sessions.registry import Sessions
-from gatewayd.store.index import SHARDS, Document, Progress
+from gatewayd.store.index import Document, Progress
 from gatewayd.store.store import Store
 from gatewayd.tasks import Tasks, outcome_of
 
@@ -129,9 +129,9 @@ class Indexer:
         documents = (
             Document(each.message.seq, each.through, each.message.at, for_index(each.text)) for each in reader.found
         )
-        if self._store.sessions.key_of(session) is not None:  # or its words would come back after their removal
-            await self.in_its_thread(self._index.add, session, documents, began, reached)
-        return seen == through or session % SHARDS in self._index.lost_shards
+        if self._store.sessions.key_of(session) is None:  # its words must not come back after their removal
+            return True
+        return await self.in_its_thread(self._index.add, session, documents, began, reached) and seen == through
 
     async def _read(self, session: int, after: int, through: int) -> tuple[Reader, int]:
         reader = Reader()

@@ -16,14 +16,16 @@ _SLICE = 4096
 
 # Thai, Lao, Myanmar, Khmer, Hangul, kana and Han. Their words are not set apart, so each character is one.
 _UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f"
-    "\U00020000-\U0003ffff]"
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]"
 )
 # Accents, Hebrew and Arabic points, variation selectors, and the soft hyphen.
-_IGNORED = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u1ab0-\u1aff\u1dc0-\u1dff\ufe00-\ufe0f\u00ad]")
+_IGNORED = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u065f\u1ab0-\u1aff\u1dc0-\u1dff\ufe00-\ufe0f\u00ad]"
+)
 _WITHOUT_STROKE = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"})
-_IN_A_WORD = "0-9a-zA-Z\x80-\U0010ffff"
-_WORD = re.compile(f"[{_IN_A_WORD}]+")
+_HALF_WIDTH_KANA = re.compile("[\uff66-\uff9f]+")
+_SEPARATORS = r"\x00-/:-@\[-`{-\x7f"  # a class that reaches beyond ASCII takes milliseconds to compile
+_WORD = re.compile(f"[^{_SEPARATORS}]+")
 _PHRASE = re.compile(r'["“”„]([^"“”„]*)["“”„]?|([^\s"“”„]+)')
 
 
@@ -36,8 +38,8 @@ class _Folded(dict[int, str]):
             plain = _IGNORED.sub("", unicodedata.normalize("NFKD", character).casefold()).translate(_WITHOUT_STROKE)
             folded = "".join(map(_if_in_a_word, plain))
         if len(self) < 65_536:
-            self[code] = folded
-        return folded
+            self[code] = folded.lower()
+        return folded.lower()
 
 
 def _if_in_a_word(character: str) -> str:
@@ -49,7 +51,7 @@ _FOLDED = _Folded()
 
 
 def for_index(text: str) -> str:
-    return text if text.isascii() else "".join(_folded_slices(unicodedata.normalize("NFC", text)))
+    return text if text.isascii() else "".join(_folded_slices(_composed(text)))
 
 
 def phrases_of(query: str) -> list[str]:
@@ -60,17 +62,23 @@ def phrases_of(query: str) -> list[str]:
 
 def excerpt_of(text: str, phrase: str) -> str | None:
     """One line, from a little before the phrase. None if it is not there."""
-    text = unicodedata.normalize("NFC", text)
+    text = _composed(text)
     slices = [text] if text.isascii() else _folded_slices(text)
     folded = "".join(slices).lower()
-    words = f"[^{_IN_A_WORD}]+".join(phrase.split())
+    words = f"[{_SEPARATORS}]+".join(phrase.split())
     first = len(phrase.split()[0])
-    pattern = f"{words[:first]}(?<![{_IN_A_WORD}].{{{first}}}){words[first:]}(?![{_IN_A_WORD}])"
+    pattern = f"{words[:first]}(?<![^{_SEPARATORS}].{{{first}}}){words[first:]}(?![^{_SEPARATORS}])"
     if (found := re.search(pattern, folded)) is None:
         return None
     start = max(0, (found.start() if text.isascii() else _unfolded(text, slices, found.start())) - _LEAD_CHARACTERS)
     end = start + EXCERPT_CHARACTERS
     return f"{'…' * (start > 0)}{' '.join(text[start:end].split())}{'…' * (end < len(text))}"
+
+
+def _composed(text: str) -> str:
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _HALF_WIDTH_KANA.sub(lambda kana: unicodedata.normalize("NFKC", kana[0]), text))
 
 
 def _folded_slices(text: str) -> list[str]:
