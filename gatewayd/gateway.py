@@ -53,6 +53,7 @@ from gatewayd.control.subagents.results import Results
 from gatewayd.control.subagents.spawning import Spawning
 from gatewayd.control.succession import Succession
 from gatewayd.control.threads import Threads
+from gatewayd.control.usage.reporting import Usage
 from gatewayd.paths import Paths
 from gatewayd.restarts import Restarts
 from gatewayd.store.store import Store
@@ -168,6 +169,7 @@ class Gateway:
         self.changes = Changes(sessions, supervisor, waker, options, self.endings)
         self.threads = Threads(store.threads, sessions, launcher, logins, supervisor, self.opening, self.endings)
         self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
+        self.usage = Usage(store)
         self._succession = Succession(
             self.write_gate,
             sessions,

@@ -75,13 +75,17 @@ def for_client(batch: Batch, capabilities: Json | None) -> list[bytes]:
     return supported_entries(batch.entries, capabilities, kinds=batch.kinds)
 
 
+def hidden_kinds(capabilities: Json | None) -> set[str]:
+    return {*OWN_KINDS, *(kind for kind, path in GATED_KINDS.items() if dig(capabilities, *path) is None)}
+
+
 def supported_entries(
     entries: list[bytes],
     capabilities: Json | None,
     without: frozenset[str] = frozenset(),
     kinds: Sequence[str] | None = None,
 ) -> list[bytes]:
-    hidden = {*OWN_KINDS, *without, *(kind for kind, path in GATED_KINDS.items() if dig(capabilities, *path) is None)}
+    hidden = hidden_kinds(capabilities) | without
     return [
         _rewritten(entry, kind, capabilities) if kind in _REWRITTEN else entry
         for entry, kind in zip(entries, kinds or kinds_of(entries), strict=True)

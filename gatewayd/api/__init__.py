@@ -13,6 +13,7 @@ from gatewayd.api import (  # noqa: F401
     threads,
     tokens,
     transfer,
+    usage,
 )
 from gatewayd.api.table import METHODS
 

@@ -19,6 +19,7 @@ _COMMANDS = {
     "attach": "attach:attach",
     "sessions": "sessions:sessions",
     "approvals": "approvals:approvals",
+    "usage": "usage:usage",
     "console": "access:console",
     "acp": "stdio:acp",
     "mcp": "stdio:mcp",

@@ -15,6 +15,7 @@ from gatewayd.store.sessions import SessionRows
 from gatewayd.store.threads import ThreadRows
 from gatewayd.store.tokens import TokenRows
 from gatewayd.store.transfer import TransferRows
+from gatewayd.store.usage import UsageRows
 
 
 class Store:
@@ -30,6 +31,7 @@ class Store:
         self.live = LiveRows(self.database)
         self.leases = LeaseRows(self.database)
         self.tokens = TokenRows(self.database)
+        self.usage = UsageRows(self.database)
         self.transfer = TransferRows(self.database)
         self.transfer.abandon_unfinished()
         instance_id = self.database.recall("gatewayInstanceId")

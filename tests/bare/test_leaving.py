@@ -115,9 +115,9 @@ update('tool_call_update', toolCallId='t', status='completed')""",
     )
     await loader.load(session)
     await until(lambda: len(watcher.updates("tool_call_update")) == 3)
-    for editor in (watcher, loader):
+    for editor, at_first in ((watcher, [[]]), (loader, [])):
         contents = [update["content"] for update in editor.updates() if "toolCallId" in update and "content" in update]
-        assert contents == [[], [{"type": "content", "content": {"type": "text", "text": "one two"}}]]
+        assert contents == [*at_first, [{"type": "content", "content": {"type": "text", "text": "one two"}}]]
     assert zed.updates("tool_call")[0]["content"] == [{"type": "terminal", "terminalId": "t"}]
 
 

@@ -41,7 +41,7 @@ async def test_a_report_before_a_huge_tool_output_reaches_the_parents_model_once
     assert row["agentId"] == child
     reader = await daemon.editor()
     await reader.load(row["sessionId"])
-    assert len(json.dumps(reader.updates("tool_call_update"))) > LETS_THROUGH[child]
+    assert len(json.dumps(reader.updates("tool_call"))) > LETS_THROUGH[child]
 
 
 def reject(params):

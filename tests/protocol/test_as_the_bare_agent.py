@@ -4,6 +4,7 @@ import pytest
 
 from tests.protocol.support import watcher_of
 from tests.support.client import refusal
+from tests.support.tool_calls import on_screen
 from tests.support.waiting import until
 
 QUEUES = "INFO['agentCapabilities']['_meta'] = {'claudeCode': {'promptQueueing': True}}"
@@ -63,6 +64,6 @@ async def test_a_client_that_shows_terminals_gets_them_in_a_replay(daemon, capab
         f"update('tool_call_update', toolCallId='t', status='completed', _meta={output})",
     )
     watcher = await watcher_of(daemon, session, _meta={capability: True})
-    for kind in ("tool_call", "tool_call_update"):
-        assert watcher.updates(kind) == editor.updates(kind)
+    assert on_screen(watcher.updates()) == on_screen(editor.updates())
+    assert [update["_meta"] for update in watcher.updates("tool_call_update")] == [output]
     assert watcher.updates("tool_call")[0]["content"] == terminal

@@ -8,6 +8,7 @@ import pytest
 from tests.reconnecting.rig import BURST, IN_TWO_PARTS, active_run, impatient, link_down, queued_run, remote
 from tests.sessions.rig import HOLD, HOLD_UNTIL_GO, counted, hold, long, prompts_received, said, statuses
 from tests.support.client import refusal
+from tests.support.tool_calls import on_screen
 from tests.support.waiting import until
 
 END_TURN, CANCELLED = {"stopReason": "end_turn"}, {"stopReason": "cancelled"}
@@ -216,3 +217,27 @@ for n in range(10_000): say(f'{n:>2000}', messageId=str(n))"""
 
     assert await editor.prompt(session, "!say(' end')") == "end_turn"
     assert editor.text().split() == [*map(str, range(10_000)), "end"]
+
+
+async def test_a_cut_among_the_tool_calls_of_a_joined_session_repeats_no_output(daemon, client, proxy):
+    script = """!
+for n in range(1000):
+    update('tool_call', toolCallId=str(n % 7), title=str(n))
+    for part in 'abcd':
+        say(f'{n}{part} ')
+        update('tool_call_update', toolCallId=str(n % 7), _meta={'terminal_output': {'data': part * 5000}})
+    update('tool_call_update', toolCallId=str(n % 7), status='completed')"""
+    await client.turn(await client.create("main"), script)
+    editor = await daemon.bridge(env=remote(daemon, proxy))
+    await editor.initialize(_meta={"terminal_output": True})
+    session = await editor.new_session(sessionKey="main")
+    await until(lambda: editor.updates("tool_call"))
+    async with link_down(proxy):
+        assert len(editor.updates("tool_call")) < 1000
+
+    assert await editor.prompt(session, "!pass") == "end_turn"
+    shown = on_screen(editor.updates())
+    assert shown[1::2] == [f"{n}a {n}b {n}c {n}d " for n in range(1000)]
+    output = "".join(part * 5000 for part in "abcd")
+    calls = [(call["title"], call["status"], call["_meta"]["terminal_output"]["data"] == output) for call in shown[::2]]
+    assert calls == [(str(n), "completed", True) for n in range(1000)]

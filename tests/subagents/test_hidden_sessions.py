@@ -18,6 +18,7 @@ NAME_NO_SESSION = {
 NOT_LOOKED_UP = {
     *(("sessions.create", "key"), ("sessions.create", "label"), ("sessions.patch", "label")),  # these give a name
     ("sessions.spawn", "label"),
+    ("usage.get", "by"),
     *(("tokens.create", "name"), ("tokens.revoke", "name")),
     *(("gateway.hello", "sessionKey"), ("gateway.hello", "sessionLabel")),  # until `session/new`
 }

@@ -14,6 +14,7 @@ APPROVAL_ASKED = "_gatewayd/approval"
 APPROVAL_ANSWERED = "_gatewayd/approval_answer"
 
 NOTICE_PREFIX = "[gatewayd] "
+TERMINAL_OUTPUT = ("terminal_output", "terminal_output_delta")  # members of a tool call's `_meta`
 
 MessageRole = Literal["user", "assistant", "tool", "system"]
 MessageKind = Literal["message", "thought", "tool_call", "plan", "notice"]
@@ -146,5 +147,5 @@ def whole_characters(text: str) -> str:
 
 def _terminal_output(update: Json) -> list[str]:
     """Codex, and Claude for Zed, send a command's output in pieces beside a `terminal` item."""
-    pieces = (dig(update, "_meta", name, "data") for name in ("terminal_output", "terminal_output_delta"))
+    pieces = (dig(update, "_meta", name, "data") for name in TERMINAL_OUTPUT)
     return [piece for piece in pieces if isinstance(piece, str) and piece]

@@ -11,7 +11,7 @@ from pathlib import Path
 from gatewayd import __version__
 from gatewayd.shapes import dig
 from tests.interop.differential.comparing import differences
-from tests.interop.differential.normalising import joined
+from tests.interop.differential.normalising import joined, merged
 from tests.interop.differential.script import UNASKED
 from tests.support.client import is_notice
 
@@ -203,7 +203,7 @@ def replay(bare, through, _):
     """Only if it is what the editor was sent at the time, which is itself compared with the bare agent's."""
     names = list(through)
     live = [message for name in names[: names.index("load")] for message in through[name]["editor"]]
-    shown, again = (joined(list(filter(_is_history, each))) for each in (live, through["load"]["editor"]))
+    shown, again = (merged(joined(list(filter(_is_history, each)))) for each in (live, through["load"]["editor"]))
     for record in (bare, through):
         _remove(record["load"]["editor"], _update)
     if shown != again:

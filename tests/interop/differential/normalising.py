@@ -6,6 +6,7 @@ import json
 import re
 
 from gatewayd.shapes import dig
+from tests.support.tool_calls import apply_to_call
 
 CHUNKS = ("user_message_chunk", "agent_message_chunk", "agent_thought_chunk")
 # An agent sends these when it likes, often after its answer, so they belong to no one step.
@@ -97,7 +98,7 @@ def _with_whole_calls(messages):
             update.get("sessionUpdate") == "tool_call_update" and "rawInput" in update and "status" not in update
         )
         if adds_input and (call.get("sessionUpdate"), call.get("toolCallId")) == ("tool_call", update["toolCallId"]):
-            call.update(update, sessionUpdate="tool_call")
+            apply_to_call(call, update)
         else:
             whole.append(message)
     return whole
@@ -118,4 +119,19 @@ def joined(messages):
         for message in rest:
             first["params"]["update"]["content"]["text"] += message["params"]["update"]["content"]["text"]
         whole.append(first)
+    return whole
+
+
+def merged(messages):
+    """Each tool call as an editor has it in the end, at the place where it began."""
+    whole, calls = [], {}
+    for message in copy.deepcopy(messages):
+        update = dig(message, "params", "update") or {}
+        if update.get("sessionUpdate") not in ("tool_call", "tool_call_update"):
+            whole.append(message)
+            continue
+        if update["sessionUpdate"] == "tool_call" or update["toolCallId"] not in calls:
+            calls[update["toolCallId"]] = message["params"]["update"] = {"sessionUpdate": update["sessionUpdate"]}
+            whole.append(message)
+        apply_to_call(calls[update["toolCallId"]], update)
     return whole

@@ -1,0 +1,1 @@
+"""Tokens and cost, as the agents reported them."""
