@@ -20,6 +20,11 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+async def give_way() -> None:
+    """Between two slices of long work. `sleep(0)` would put a slice between any two steps of another's turn."""
+    await asyncio.sleep(0.001)
+
+
 def explain(error: BaseException) -> GatewayError:
     """The one place where any failure becomes an error that a client can be given."""
     if isinstance(error, GatewayError):

@@ -165,7 +165,7 @@ class PipeChannel(LineChannel):
             self.eof_received()
         elif self._partial or self._discarding or not self.spool or not self.takes_as_text(data):
             self.data_received(data)
-        elif len(data) > _FLOOD_BYTES and len(data) < _AMPLE_BYTES:
+        elif _FLOOD_BYTES < len(data) < _AMPLE_BYTES:
             self._let_the_pipe_fill()
 
     def _let_the_pipe_fill(self) -> None:

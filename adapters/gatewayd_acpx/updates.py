@@ -72,7 +72,10 @@ class Updates:
             if len(data) <= _SHORT_BYTES and _NEWLINE not in body:
                 _decode_text_head(body.decode())
                 return [body]
-            _decode_text_head(body[: body.find(self._after)])  # most other reads can be told by their first line
+            # Most other reads can be told by their last line, or their first.
+            if not data.startswith(self._before, data.rfind(b"\n", 0, -1) + 1):
+                return None
+            _decode_text_head(data[len(self._before) : data.find(b"\n") + 1 - len(self._after)])
             lines = io.BytesIO(data).readlines()
             if max(map(len, lines)) > _SHORT_BYTES:
                 return None

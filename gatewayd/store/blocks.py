@@ -4,10 +4,13 @@ A block is a zstd frame of: a line of JSON with the rows' other columns, and the
 separated by one newline, and rows by two.
 """
 
+import sqlite3
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap, zip_longest
+from operator import eq
 from typing import NamedTuple
 
 import msgspec
@@ -59,7 +62,17 @@ open_block = lru_cache(maxsize=2)(Block)  # a large one is read in many pieces
 def pack_blocks(batches: Sequence[Batch]) -> list[Packed]:
     """It takes a while, and is safe in a thread."""
     rows = [b"\n".join(batch.entries) for batch in batches]
-    return [_pack(batches[start:end], rows[start:end]) for start, end in pairwise([*_starts(rows), len(rows)])]
+    return [_checked(batches[start:end], rows[start:end]) for start, end in pairwise([*_starts(rows), len(rows)])]
+
+
+def _checked(batches: Sequence[Batch], rows: list[bytes]) -> Packed:
+    """It is read back, since one damaged row could spoil all the others of its block."""
+    with suppress(TypeError, IndexError, msgspec.DecodeError):
+        packed = _pack(batches, rows)
+        again = Block(packed.data).batches(0, packed.last_seq, newest_first=False)
+        if all(starmap(eq, zip_longest(batches, again))):
+            return packed
+    raise sqlite3.DatabaseError("a row of the journal is damaged")
 
 
 def _starts(rows: list[bytes]) -> Iterator[int]:

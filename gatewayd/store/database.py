@@ -20,9 +20,11 @@ from gatewayd.store.gate import WriteGate
 from gatewayd.store.reserve import Reserve
 from gatewayd.store.schema import MIGRATIONS
 from gatewayd.store.space import free_bytes
+from gatewayd.tasks import give_way
 
 _WAL_PAGES = 8192  # starting the WAL over stalls the loop for an fsync or three, so not before 32 MiB
 _SMALL_STEP_PAGES = 256
+_MANY_FREE_PAGES = 2048
 _BUSY_SECONDS = 60  # for a write that has not waited at the gate
 # On macOS a plain fsync stops at the drive's cache, which may reorder writes. Elsewhere this changes nothing.
 _REAL_SYNCS = "PRAGMA checkpoint_fullfsync = ON; PRAGMA fullfsync = ON"
@@ -161,6 +163,11 @@ class Database:
                 self.execute("ROLLBACK")
         self._committed_bytes = self._size()
 
+    async def keep_up_with_deletions(self) -> None:
+        """A long WAL, or a long list of free pages, would hold up the loop later."""
+        is_long = self.value("PRAGMA freelist_count") >= _MANY_FREE_PAGES
+        await (self.release_free_pages() if is_long else self.checkpoint())
+
     async def release_free_pages(self) -> None:
         """Give deleted data's space back to the file system, and clear it out of the WAL."""
         await self.gate.opened()
@@ -168,7 +175,7 @@ class Database:
         while self.value("PRAGMA freelist_count") and self.value("PRAGMA auto_vacuum"):
             self.shrink()
             await self.checkpoint()
-            await asyncio.sleep(0)
+            await give_way()
             await self.gate.opened()
         async with self._checkpointing:
             await self._checkpoint_in_thread()

@@ -7,7 +7,6 @@ import zstandard
 _SHORTEST_PACKED = 4096  # less shares its page with other rows, so packing would save little and slow a turn
 
 _compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
-_decompress = zstandard.ZstdDecompressor().decompress
 
 
 def pack(entries: list[bytes]) -> bytes:
@@ -22,6 +21,6 @@ def unpack(stored: bytes) -> list[bytes]:
 
 def decompressed(frame: bytes) -> bytes:
     try:
-        return _decompress(frame)
+        return zstandard.decompress(frame)
     except (zstandard.ZstdError, MemoryError) as error:  # a damaged header may claim any size
         raise sqlite3.DatabaseError(f"a row of the journal is damaged ({error})") from None

@@ -15,7 +15,7 @@ READS_AND_WATCHES = {
     *("sessions.subscribe", "sessions.unsubscribe", "approvals.list", "leases.list", "agents.list"),
     *("gateway.status", "gateway.hello", "gateway.mcp", "rpc.discover", "tokens.link", "tokens.exchange"),
     *("tokens.logout", "initialize", "session/list", "session/load", "session/resume"),
-    "usage.get",
+    *("sessions.search", "usage.get"),
 }
 
 

@@ -5,7 +5,9 @@ import sqlite3
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 
+from gatewayd.store.blocks import Block
 from tests.sessions.rig import prompts_received
 from tests.support.client import is_notice
 
@@ -119,5 +121,10 @@ def was_closed(closings, turns_began, at):
 def times_of(daemon):
     """("user" or "end", runId) -> when it was journalled. No method says when a turn ended."""
     with closing(sqlite3.connect(f"file:{daemon.state_dir}/gatewayd.db?mode=ro", uri=True)) as database:
-        rows = database.execute("SELECT role, entries, at FROM journal WHERE role IN ('user', 'end')").fetchall()
-    return {(role, json.loads(entry)["runId" if role == "end" else "messageId"]): at for role, entry, at in rows}
+        rows = database.execute(
+            "SELECT role, entries, at FROM journal WHERE role IN ('user', 'end', 'block')"
+        ).fetchall()
+    batches = chain(*(Block(data).batches(0, 2**36, newest_first=False) for role, data, _ in rows if role == "block"))
+    rows += [(batch.role, batch.entries[0], batch.at) for batch in batches]
+    names = {"user": "messageId", "end": "runId"}
+    return {(role, json.loads(entry)[names[role]]): at for role, entry, at in rows if role in names}

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.history.rig import NEVER_PACKS
 from tests.service.rig import query
 
 PAGE = 4096
@@ -16,8 +17,9 @@ def line(key, number):
 
 
 @pytest.fixture
-async def database(daemon, client, tmp_path):
+async def database(daemon, tmp_path):
     """Of a stopped daemon. Its sessions have an entry in each row, and "middle" has many pages of them."""
+    await daemon.start(patch=NEVER_PACKS)
     entries = {}
     for key, count in (("first", 40), ("middle", LINES), ("last", 40)):
         contents = ({"type": "text", "text": line(key, number)} for number in range(1, count + 1))
@@ -42,7 +44,7 @@ def overwrite(database, start, length):
 
 
 async def export_damaged(daemon, file):
-    await daemon.start()
+    await daemon.start(patch=NEVER_PACKS)
     status, out, err = await daemon.cli("sessions", "export", file, "--json")
     assert (status, "The database is damaged" in err) == (1, True), err
     lost = json.loads(out)["lost"]

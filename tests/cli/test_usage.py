@@ -12,6 +12,7 @@ import pytest
 from tests.access.support import new_token
 from tests.cli.terminal import assert_harmless
 from tests.cli.test_operate import complete
+from tests.history.rig import NEVER_PACKS
 from tests.subagents.support import as_agent, reason
 from tests.support.client import refusal
 
@@ -170,6 +171,6 @@ async def test_others_are_served_during_a_report_and_the_next_one_reads_no_journ
 
     await daemon.stop()
     with closing(sqlite3.connect(daemon.state_dir / "gatewayd.db")) as database, database:
-        database.execute("UPDATE journal SET mixed = 0")  # which hides its reports from whoever reads it again
-    await daemon.start()
+        database.execute("UPDATE journal SET entries = x'', role = 'end'")  # reading it again would find nothing
+    await daemon.start(patch=NEVER_PACKS)
     assert await spent(await daemon.connect()) == report.result()

@@ -14,6 +14,11 @@ from gatewayd.control.history import indexer, packer
 from gatewayd.daemon import housekeeping
 indexer.REST_SECONDS = packer._SOON = packer._LATER = housekeeping._UPKEEP_SECONDS = 0.02
 """
+# For a test that tampers with the journal's rows.
+NEVER_PACKS = """
+from gatewayd.store.journal import Journal
+Journal.unpacked = lambda *_: None
+"""
 
 
 async def matches(client, query, **params):

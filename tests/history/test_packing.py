@@ -3,11 +3,13 @@
 import asyncio
 import random
 import signal
+import sqlite3
 from itertools import chain
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from gatewayd.control.history import packer
 from gatewayd.store import blocks
@@ -114,6 +116,14 @@ async def test_output_that_repeats_takes_little_more_than_its_last_state_and_rea
     assert sum(map(len, map(str, editor.updates()))) > 10_000_000
     await until(lambda: query(daemon, "SELECT sum(length(entries)) FROM journal")[0][0] < 250_000)
     assert (await read_journal(daemon, "main")).updates("tool_call_update") == editor.updates("tool_call_update")
+
+
+@pytest.mark.parametrize("damage", [{"entries": [b"{}", b""]}, {"role": "agemt"}, {"at": "noon"}])
+def test_a_damaged_row_is_left_as_it_is(damage):
+    rows = [Batch(2 * seq, "agent", False, 1, [b"{}", b"{}"]) for seq in (1, 2, 3)]
+    assert len(blocks.pack_blocks(rows)) == 1
+    with pytest.raises(sqlite3.DatabaseError):
+        blocks.pack_blocks([rows[0], replace(rows[1], **damage), rows[2]])
 
 
 ROWS = st.lists(st.tuples(st.sampled_from(["agent", "end"]), st.integers(1, 4), st.sampled_from([1, 300])), max_size=40)

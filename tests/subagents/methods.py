@@ -19,6 +19,7 @@ _VALUES = {
     "optionId": "allow",
     "prompt": [{"type": "text", "text": "hello"}],
     "protocolVersion": 1,
+    "query": "hello",
     "task": "hello",
     "text": "{}",
     "threadId": "some-thread",

@@ -56,7 +56,7 @@ async def test_a_stateless_request_needs_no_handshake_and_its_result_fits_the_sc
     found = await server.ask(request(3, "server/discover", _meta=STATELESS))
 
     assert not schema.CallToolResult.model_validate(called["result"]).is_error
-    assert len(schema.ListToolsResult.model_validate(listed["result"]).tools) == 6
+    assert len(schema.ListToolsResult.model_validate(listed["result"]).tools) == 7
     assert schema.DiscoverResult.model_validate(found["result"]).supported_versions[0] == "2026-07-28"
     assert found["result"]["_meta"]["io.modelcontextprotocol/serverInfo"]["name"] == "gatewayd"
 

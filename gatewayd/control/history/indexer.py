@@ -16,7 +16,7 @@ from gatewayd.control.history.words import for_index
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.store.index import Document, Progress
 from gatewayd.store.store import Store
-from gatewayd.tasks import Tasks, outcome_of
+from gatewayd.tasks import Tasks, give_way, outcome_of
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -141,7 +141,7 @@ class Indexer:
                     reader.read(batch)
                     if batch.role == "end" and reader.size > _STEP_CHARACTERS:
                         return reader, batch.last_seq
-                await asyncio.sleep(0)
+                await give_way()
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:  # damage, which must not keep the other sessions out

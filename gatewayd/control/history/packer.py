@@ -12,6 +12,7 @@ from gatewayd.store.batch import Batch
 from gatewayd.store.blocks import LARGEST_BYTES, open_block, pack_blocks
 from gatewayd.store.journal import Unpacked
 from gatewayd.store.store import Store
+from gatewayd.tasks import give_way
 
 # How long a journal must have rested, and how many stored bytes are then worth packing.
 _SOON, _MUCH_BYTES = 2, 256 * 1024
@@ -54,7 +55,7 @@ class Packer:
                 return False
             while rest.after < rest.through:
                 rest = rest._replace(after=await self._step(session, rest))
-                await self._store.database.checkpoint()  # or the WAL would grow by all that is deleted
+                await self._store.database.keep_up_with_deletions()
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:  # damage, which is best left as it is
@@ -83,5 +84,5 @@ class Packer:
             is_enough = size >= LARGEST_BYTES or len(batches) >= _STEP_ROWS or reached - rest.after >= _STEP_ENTRIES
             if is_enough and reached >= rest.blocks_end:
                 break
-            await asyncio.sleep(0)
+            await give_way()
         return batches
