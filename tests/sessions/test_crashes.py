@@ -136,7 +136,7 @@ async def test_an_agent_that_keeps_dying_is_woken_after_ever_longer_pauses(daemo
 
 
 @needs_prlimit
-@pytest.mark.parametrize("room", [0, 2**20], ids=["not even for the log", "for part of the turn"])
+@pytest.mark.parametrize("room", [0, 2**19], ids=["not even for the log", "for part of the turn"])
 async def test_a_full_disk_fails_the_turn_clearly_and_work_goes_on_when_space_returns(daemon, client, room):
     editor, session = await open_session(daemon)
     await editor.prompt(session, "committed")
