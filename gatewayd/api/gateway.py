@@ -55,9 +55,9 @@ async def hello(call: Call, params: HelloParams) -> Hello:
     trusted = client.local and client.role == "operator"
     if params.command and not trusted:
         raise Refused("forbidden", "`-- COMMAND` is accepted only on the local socket, from outside any agent.")
-    words = [*(params.command or ()), *(params.env or ()), *(params.env or {}).values()]
+    words = [params.cwd or "", *(params.command or ()), *(params.env or ()), *(params.env or {}).values()]
     if any("\0" in word for word in words) or any("=" in name or not name for name in params.env or ()):
-        raise InvalidParams("invalid_params", "`command` and `env` cannot hold NUL, nor a variable's name `=`.")
+        raise InvalidParams("invalid_params", "`cwd`, `command` and `env` cannot hold NUL, nor a variable's name `=`.")
     if params.agent_id is not None:
         name = clean_name(params.agent_id, "agent id")
         client.agent_id = name if params.command else gateway.catalogue.resolve(name)

@@ -147,3 +147,8 @@ async def test_the_bridge_reads_a_number_too_large_to_hold_as_the_daemon_does(da
         editor, b'{"jsonrpc":"2.0","id":"a","method":"sessions.subscribe","params":{"key":1e999}}'
     )
     assert response == {"jsonrpc": "2.0", "id": "a", "result": {}}
+
+
+@pytest.mark.parametrize("params", [{"cwd": "/a\0b"}, {"env": {"A": "\0"}}, {"command": ["a\0b"]}], ids=str)
+async def test_what_no_process_could_be_given_is_refused_at_hello(client, params):
+    assert "NUL" in (await refusal(client.call("gateway.hello", **params))).message

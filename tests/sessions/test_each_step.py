@@ -290,8 +290,9 @@ async def check(scene, trace, end):
     for name, (key, text) in scene.prompts.items():
         status = (await client.wait(scene.runs[name]))["status"]
         right = [expected(name, text, trace, end)]
-        if end == KILL_ALL and right == [("interrupted", 1)] and isinstance(scene, ParentWaiting):
-            right.append(("done", 1))  # a parent that has been answered may end its turn before its wrapper ends it
+        is_free_to_end = isinstance(scene, ParentWaiting) or trace.reached == "after write session/prompt"
+        if end == KILL_ALL and right == [("interrupted", 1)] and is_free_to_end:
+            right.append(("done", 1))  # it may end its turn before its wrapper ends it, which keeps the answer
         assert (status, received.count(text)) in right, name
         assert [each["text"] for each in await user_messages(client, key)].count(text) == 1, name
     for texts in (received, [each["text"] for each in await user_messages(client, "main")]):
