@@ -13,7 +13,7 @@ from bench.wire import numbers
 
 SESSIONS, PER_SECOND = 20, 50
 PACED_SECONDS, RESTART_SECONDS = 6, 6
-LATE_WORK_SECONDS = 1.5  # what a relay stores after it has sent it counts too
+LATE_WORK_SECONDS = 1.5  # what a relay stores after it has sent it counts too; packing and indexing come later
 
 
 def stream(wires, seconds):

@@ -22,7 +22,6 @@ from gatewayd.store.packing import decompressed
 LARGEST_BYTES = 8 * 1024 * 1024
 _USUAL_BYTES = 256 * 1024  # to read one message is to unpack its block
 _REPETITION = 50  # what shrinks by this much only repeats what came before, and stays in that block
-_WINDOW_LOG = 23
 
 
 class _Columns(msgspec.Struct, array_like=True, gc=False):
@@ -77,7 +76,8 @@ def _checked(batches: Sequence[Batch], rows: list[bytes]) -> Packed:
 
 def _starts(rows: list[bytes]) -> Iterator[int]:
     """Of each block. A quick compressor reads ahead, a stretch at a time, to see where something new begins."""
-    probe, start, size, block_size = _compressor(level=1).compressobj(), 0, 0, 0
+    probe = _compressor(level=1, size=sum(map(len, rows))).compressobj()
+    start = size = block_size = 0
     for end, row in enumerate(rows, 1):
         if (size := size + len(row)) >= _USUAL_BYTES or end == len(rows):
             news = probe.compress(b"".join(rows[start:end])) + probe.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
@@ -102,8 +102,9 @@ def _steps(numbers: list[int]) -> list[int]:
     return [number - before for before, number in pairwise([0, *numbers])]
 
 
-def _compressor(level: int, size: int = LARGEST_BYTES) -> zstandard.ZstdCompressor:
-    far = {"window_log": _WINDOW_LOG, "enable_ldm": True} if size > 2 * _USUAL_BYTES else {}
+def _compressor(level: int, size: int) -> zstandard.ZstdCompressor:
+    window_log = min(size, LARGEST_BYTES - 1).bit_length()
+    far = {"window_log": window_log, "enable_ldm": True} if size > 2 * _USUAL_BYTES else {}
     # The usual size bounds its tables, which at this level would take 30 MB for a large block.
     parameters = zstandard.ZstdCompressionParameters.from_level(
         level, source_size=min(size, 2 * _USUAL_BYTES), write_checksum=True, **far

@@ -14,7 +14,7 @@ from gatewayd.control.history import indexer, packer
 from gatewayd.daemon import housekeeping
 indexer.REST_SECONDS = packer._SOON = packer._LATER = housekeeping._UPKEEP_SECONDS = 0.02
 """
-# For a test that tampers with the journal's rows.
+# For a test that tampers with the journal's rows, or measures memory.
 NEVER_PACKS = """
 from gatewayd.store.journal import Journal
 Journal.unpacked = lambda *_: None

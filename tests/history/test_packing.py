@@ -154,7 +154,7 @@ def test_any_range_reads_the_same_in_both_directions_however_it_was_packed(tmp_p
     with pytest.MonkeyPatch.context() as small:
         small.setattr(store.sessions, "key_of", str)
         small.setattr(blocks, "_USUAL_BYTES", 2000)
-        small.setattr(packer, "_STEP_ROWS", 5)
+        small.setattr(packer, "_STEP_ENTRIES", 12)
         small.setattr("gatewayd.store.journal._READ_ROWS", 3)
         asyncio.run(check())
     store.database.close()

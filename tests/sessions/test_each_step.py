@@ -290,8 +290,7 @@ async def check(scene, trace, end):
     for name, (key, text) in scene.prompts.items():
         status = (await client.wait(scene.runs[name]))["status"]
         right = [expected(name, text, trace, end)]
-        is_free_to_end = isinstance(scene, ParentWaiting) or trace.reached == "after write session/prompt"
-        if end == KILL_ALL and right == [("interrupted", 1)] and is_free_to_end:
+        if end == KILL_ALL and right == [("interrupted", 1)] and not (scene.daemon.agent_home / "at-gate").exists():
             right.append(("done", 1))  # it may end its turn before its wrapper ends it, which keeps the answer
         assert (status, received.count(text)) in right, name
         assert [each["text"] for each in await user_messages(client, key)].count(text) == 1, name

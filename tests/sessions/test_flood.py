@@ -11,6 +11,7 @@ from websockets.asyncio.client import connect
 
 from gatewayd.rpc import websocket
 from gatewayd.rpc.peer import Peer
+from tests.history.rig import NEVER_PACKS
 from tests.sessions.rig import APPROVAL, MIB, PeakMemory, approvals, long, open_session
 from tests.support.waiting import until
 
@@ -30,6 +31,13 @@ for start in range(0, {updates}, 500):
 
 def request(method, **params):
     return json.dumps({"jsonrpc": "2.0", "id": 0, "method": method, "params": params}).encode() + b"\n"
+
+
+@pytest.fixture
+async def client(daemon):
+    """Packing takes memory and time of its own, at a moment of its own."""
+    await daemon.start(patch=NEVER_PACKS)
+    return await daemon.connect()
 
 
 async def timed_turn(daemon, session, script):

@@ -33,10 +33,10 @@ def is_notice(update):
 
 def announces_only_follow(update):
     """Every session of an agent with no commands begins so. It is in a client's `log`, and not in `received`."""
-    if not isinstance(update, dict):
-        return False
     commands = update.get("availableCommands") if isinstance(update, dict) else None
-    return isinstance(commands, list) and [each.get("name") for each in commands] == ["follow"]
+    return isinstance(commands, list) and [isinstance(each, dict) and each.get("name") for each in commands] == [
+        "follow"
+    ]
 
 
 class Reading(asyncio.Event):

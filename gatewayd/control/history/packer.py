@@ -17,7 +17,7 @@ from gatewayd.tasks import give_way
 # How long a journal must have rested, and how many stored bytes are then worth packing.
 _SOON, _MUCH_BYTES = 2, 256 * 1024
 _LATER, _LEAST_BYTES = 60, 4096
-_STEP_ROWS, _STEP_ENTRIES = 8192, 65_536  # more would hold up the loop while they are deleted, or take much memory
+_STEP_ENTRIES = 8192  # more would take much memory, or hold up the loop while their rows are deleted
 
 log = structlog.get_logger()
 
@@ -81,7 +81,7 @@ class Packer:
             batches += piece
             size += sum(sum(map(len, batch.entries)) for batch in piece)
             reached = piece[-1].last_seq
-            is_enough = size >= LARGEST_BYTES or len(batches) >= _STEP_ROWS or reached - rest.after >= _STEP_ENTRIES
+            is_enough = size >= LARGEST_BYTES or reached - rest.after >= _STEP_ENTRIES
             if is_enough and reached >= rest.blocks_end:
                 break
             await give_way()
