@@ -36,7 +36,7 @@ def compare_rates(title, kind, count, argument="", *, targets):
             for relay in list(results):
                 try:
                     results[relay].append(rate(relay, kind, count, argument))
-                except (AssertionError, OSError):
+                except AssertionError, OSError:
                     if not isinstance(relay, PEERS):
                         raise
                     report.figure(relay.name, "failed")

@@ -3,22 +3,18 @@
 import sys
 
 from gatewayd.errors import GatewayError
+lazy from gatewayd.cli.main import run
+lazy from gatewayd.client import bridge, mcp_pipe
 
 
 def main() -> None:
     command, arguments = sys.argv[1:2], sys.argv[2:]
     try:
         if command == ["acp"]:
-            from gatewayd.client import bridge
-
             bridge.main(arguments)
         elif command == ["mcp"]:
-            from gatewayd.client import mcp_pipe
-
             mcp_pipe.main(arguments)
         else:
-            from gatewayd.cli.main import run
-
             run()
     except GatewayError as error:
         sys.exit(f"gatewayd: {error.message}")

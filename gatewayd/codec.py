@@ -8,14 +8,12 @@ become null: `decode` has to accept whatever the journal does.
 import gc
 import json
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from gatewayd import stdlib_json
 from gatewayd.errors import InvalidParams, ParseError, Refused
-
-T = TypeVar("T")
 
 MAX_DEPTH = 256
 MAX_VALUES = 1_000_000
@@ -51,7 +49,7 @@ def decode(data: bytes) -> Any:
         raise ParseError("malformed_json", f"The message is not valid JSON: {error}") from None
 
 
-def decode_as(data: bytes, kind: type[T]) -> T:
+def decode_as[T](data: bytes, kind: type[T]) -> T:
     """Read back a value that `encode` wrote."""
     try:
         return msgspec.json.decode(data, type=kind)
@@ -66,7 +64,7 @@ def encode_record(record: msgspec.Struct) -> bytes:
     return data
 
 
-def parse_params(params: object, kind: type[T]) -> T:
+def parse_params[T](params: object, kind: type[T]) -> T:
     try:
         return msgspec.convert({} if params is None else params, kind)
     except msgspec.ValidationError as error:

@@ -6,7 +6,7 @@ import re
 import shlex
 import tomllib
 from contextlib import suppress
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,7 +16,6 @@ from gatewayd.errors import StartupError
 from gatewayd.own_files import read_unless_locked
 from gatewayd.paths import Paths
 
-T = TypeVar("T")
 Permissions = Literal["ask", "approve-reads", "approve-all", "deny-all"]
 Visibility = Literal["self", "tree", "agent", "all"]
 Positive = Annotated[int, Meta(ge=1)]
@@ -28,7 +27,7 @@ class Duration(float):
     """Seconds."""
 
     @classmethod
-    def parse(cls, value: object) -> "Duration":
+    def parse(cls, value: object) -> Duration:
         match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(ms|s|m|h|d|)", str(value).strip())
         if not match:
             raise ValueError(f'Expected seconds as a number, or a duration such as "90s", "30m", "24h", got {value!r}')
@@ -39,7 +38,7 @@ class Retention(Duration):
     """A slip here erases history at once: 90 may have been meant as days, and "6m" as months."""
 
     @classmethod
-    def parse(cls, value: object) -> "Retention":
+    def parse(cls, value: object) -> Retention:
         with suppress(ValueError):
             if str(value).strip()[-1:].isalpha() and (seconds := Duration.parse(value)) >= _UNIT_SECONDS["d"]:
                 return cls(seconds)
@@ -54,7 +53,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address | None":
+    def parse(cls, text: str) -> Address | None:
         if text.strip() == "off":
             return None
         match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\s]+)):(\d{1,5})", text.strip())
@@ -262,7 +261,7 @@ def bad_config(paths: Paths, problem: str) -> StartupError:
     return StartupError("bad_config", f"{paths.config}: {problem}")
 
 
-def _convert(document: object, section: type[T], name: str) -> T:
+def _convert[T](document: object, section: type[T], name: str) -> T:
     try:
         return msgspec.convert(document, section, dec_hook=lambda kind, value: kind.parse(value))
     except msgspec.ValidationError as error:

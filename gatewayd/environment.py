@@ -24,7 +24,7 @@ class Environment(FrozenModel, frozen=True, weakref=True):
     variables: dict[str, str]
     settings: ProcessSettings = field(default_factory=ProcessSettings)
 
-    def without_noise(self) -> "Environment":
+    def without_noise(self) -> Environment:
         return Environment(
             {name: value for name, value in self.variables.items() if name not in SHELL_NOISE}, self.settings
         )

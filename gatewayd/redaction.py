@@ -3,9 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any, cast
 
 _HIDDEN = "[hidden]"
 _SHORTEST_KEY = 8
@@ -36,12 +34,12 @@ def keys_of(named: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {value: name for name, value in named if may_be_a_key(name, value)}
 
 
-def without_keys(value: T) -> T:
+def without_keys[T](value: T) -> T:
     """In text or any JSON. They are told by their shape, or by what stands before them."""
     return cast(T, _each_text(value, lambda text: _LABELLED.sub(rf"\1{_HIDDEN}", _KEY_SHAPE.sub(_HIDDEN, text))))
 
 
-def without_known_keys(value: T, known: Mapping[str, str]) -> T:
+def without_known_keys[T](value: T, known: Mapping[str, str]) -> T:
     """`known` is from `keys_of`."""
     longest_first = sorted(known, key=len, reverse=True)
 

@@ -2,10 +2,7 @@
 
 import json
 import sys
-
-TYPE_CHECKING = False  # `typing` is slow to import
-if TYPE_CHECKING:
-    from typing import Any
+lazy from typing import Any
 
 _INFINITY = float("inf")
 
@@ -23,5 +20,5 @@ def _not_json(text: str) -> None:
 
 
 # A number too large to hold becomes null, as in JavaScript's JSON.stringify.
-NUMBER_HOOKS: "dict[str, Any]" = {"parse_float": _float, "parse_int": _int, "parse_constant": _not_json}
+NUMBER_HOOKS: dict[str, Any] = {"parse_float": _float, "parse_int": _int, "parse_constant": _not_json}
 loads = json.JSONDecoder(**NUMBER_HOOKS).decode

@@ -95,5 +95,5 @@ def _busctl(*words: str) -> list[Any]:
     try:
         output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=_PATIENCE_SECONDS)
         return [json.loads(line)["data"] for line in output.splitlines()]
-    except (OSError, subprocess.SubprocessError, ValueError):
+    except OSError, subprocess.SubprocessError, ValueError:
         return []

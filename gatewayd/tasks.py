@@ -4,13 +4,12 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
 
 from gatewayd.errors import GatewayError, InvalidParams
 
-T = TypeVar("T")
 Clock = Callable[[], float]
 
 log = structlog.get_logger()
@@ -58,13 +57,13 @@ class Tasks:
     def __init__(self) -> None:
         self._running: list[asyncio.Task[Any]] = []  # every viewer has one, and an empty set is four times the size
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.get_running_loop().create_task(work)
         self._running.append(task)
         task.add_done_callback(self._finished)
         return task
 
-    async def complete(self, work: Coroutine[Any, Any, T]) -> T:
+    async def complete[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Await work that must finish even if its caller is cancelled."""
         return await outcome_of(self.spawn(work))
 
@@ -83,7 +82,7 @@ class Tasks:
             explain(error)  # logs what nobody expected
 
 
-async def outcome_of(task: asyncio.Future[T]) -> T:
+async def outcome_of[T](task: asyncio.Future[T]) -> T:
     """Await a task that others share: neither side's cancellation reaches the other."""
     if not task.done():
         await asyncio.wait([task])

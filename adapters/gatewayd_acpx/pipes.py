@@ -155,7 +155,7 @@ class PipeChannel(LineChannel):
     def _read(self) -> None:
         try:
             data = self.spool.take(self._stdout) if self.spool else os.read(self._stdout, READ_BYTES)
-        except (BlockingIOError, InterruptedError):
+        except BlockingIOError, InterruptedError:
             return
         except OSError as error:  # it is still in the pipe, and the database may yet have room for it
             self._give_up_spool(error)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
+lazy import subprocess
 
 import psutil
 from anyio import to_thread
@@ -35,7 +36,7 @@ def read_without_proc(pid: int) -> wrapper.Process | None:
         # The public create_time() is shifted when the clock is set; the kernel's own value never changes.
         start = round(process._proc.create_time(monotonic=True) * 1e6)  # type: ignore[attr-defined]
         return wrapper.Process(pid, process.ppid(), os.getpgid(pid), os.getsid(pid), start)
-    except (psutil.Error, OSError):
+    except psutil.Error, OSError:
         return None
 
 
@@ -52,8 +53,6 @@ else:
     read_process = read_without_proc
 
     def boot_id() -> str:
-        import subprocess
-
         return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], text=True).strip()
 
     def _send_signal(process: ProcessId, number: int) -> None:

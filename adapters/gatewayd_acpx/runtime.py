@@ -53,7 +53,7 @@ class Note(Model):
 
 
 class _AgentRequests:
-    def __init__(self, runtime: "AcpxRuntime") -> None:
+    def __init__(self, runtime: AcpxRuntime) -> None:
         self._runtime = runtime
 
     async def request(self, request: Request) -> Any:

@@ -42,7 +42,7 @@ def _codex_files(env: Mapping[str, str], cwd: str) -> list[Path] | None:
         store = settings.get("cli_auth_credentials_store", "file")
     except FileNotFoundError:
         store = "file"
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     own = [home / "auth.json", home / "config.toml", home / ".env", Path("/etc/codex/config.toml")]
     return [*own, *_upwards(cwd, ".codex/config.toml")] if store == "file" else None

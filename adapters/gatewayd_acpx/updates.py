@@ -36,7 +36,7 @@ class _Content(msgspec.Struct, rename="camel", gc=False):
     data: msgspec.Raw = _NONE
     old_text: msgspec.Raw = _NONE
     new_text: msgspec.Raw = _NONE
-    content: "_Content | None" = None
+    content: _Content | None = None
 
 
 class _LongHead(Head, gc=False):
@@ -84,7 +84,7 @@ class Updates:
                 return None
             body.decode()
             deque(map(_decode_text_head, entries), maxlen=0)
-        except (ValueError, msgspec.DecodeError, RecursionError):
+        except ValueError, msgspec.DecodeError, RecursionError:
             return None
         return entries
 
@@ -119,7 +119,7 @@ class Updates:
                     entry.decode()
                 heads.append(decode_head(entry) if len(line) <= _SHORT_BYTES else _checked_head(line, entry))
                 entries.append(entry)
-        except (ValueError, msgspec.DecodeError, RecursionError, GatewayError):
+        except ValueError, msgspec.DecodeError, RecursionError, GatewayError:
             pass
         if len(entries) - had < len(lines):
             return sum([len(lines.popleft()) for _ in range(had, len(entries))])

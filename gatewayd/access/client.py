@@ -119,6 +119,6 @@ class Client:
         name = dig(self.introduction, "clientInfo", "name")
         return name if isinstance(name, str) else None
 
-    def for_agent(self, agent_id: str) -> "Client":
+    def for_agent(self, agent_id: str) -> Client:
         """This connection, as far as it concerns an agent that may not be its own."""
         return self if agent_id == self.agent_id else replace(self, agent_id=agent_id, command=None, login=Login())

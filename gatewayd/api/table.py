@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from msgspec import Meta, field
 
@@ -17,7 +17,6 @@ from gatewayd.rpc.peer import Request
 EXTENSION_PREFIX = "_gatewayd/"
 
 Handler = Callable[..., Awaitable[Any]]
-H = TypeVar("H", bound=Handler)
 
 Key = Annotated[str, Meta(description="A session's key.")]
 RunId = Annotated[str, Meta(description="A run's id, as send or spawn gave it.")]
@@ -57,7 +56,7 @@ class Method:
 
 
 class Table(dict[str, Method]):
-    def add(self, name: str, *, changes: bool, for_agents: bool = False) -> Callable[[H], H]:
+    def add[H: Handler](self, name: str, *, changes: bool, for_agents: bool = False) -> Callable[[H], H]:
         """The handler's last parameter gives the type of the params, and its docstring the summary."""
 
         def enter(handler: H) -> H:

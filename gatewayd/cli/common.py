@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+lazy import shlex
 
 import click
 
@@ -12,6 +13,7 @@ from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
 from gatewayd.errors import AUTH_REQUIRED, GatewayError
 from gatewayd.shapes import Json, dig
+lazy from gatewayd.client.lasting import LastingLink
 
 PERMISSIONS = ("ask", "approve-reads", "approve-all", "deny-all")
 _LARGEST_PAGE = 1000
@@ -43,8 +45,6 @@ def connect(target: Target, *, start: bool = True) -> RpcClient:
 
 def connect_lastingly(target: Target) -> RpcClient:
     """For a command that must ride out a restart, a crash or a cut link."""
-    from gatewayd.client.lasting import LastingLink
-
     return RpcClient(LastingLink(target))
 
 
@@ -77,8 +77,6 @@ def find_session(client: RpcClient, name: str) -> str | None:
 
 def command_line(target: Target, *words: str) -> str:
     """A command to suggest, which reaches the same gateway as this one did."""
-    import shlex
-
     given = click.get_current_context().params
     names = ("url", "token_file") if target.url else ("state_dir",)
     options = [word for name in names if given.get(name) for word in (f"--{name.replace('_', '-')}", given[name])]
@@ -105,8 +103,6 @@ def ask_if_running(ctx: click.Context, method: str, **params: Any) -> Json:
 
 
 def login_advice(target: Target, agent_id: str) -> str:
-    import shlex
-
     if target.url:
         return f"To log in, on the gateway's machine: {shlex.join(['gatewayd', 'login', agent_id])}"
     return f"To log in: {command_line(target, 'login', agent_id)}"

@@ -9,6 +9,7 @@ from gatewayd.client.outage import COMEBACK_SECONDS
 from gatewayd.client.stdio_relay import StdioRelay
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError
+lazy from gatewayd.client.rpc import RpcClient
 
 _LAST_ANSWERS_SECONDS = 30
 
@@ -24,8 +25,6 @@ class Bridge(StdioRelay):
 
 def _log_in(target: Target, hello: dict[str, object], arguments: list[str]) -> None:
     """The editor ran us again with a terminal log-in's arguments: become the agent."""
-    from gatewayd.client.rpc import RpcClient
-
     client = RpcClient(target.connect(start=True))
     client.request("gateway.hello", hello)
     agent = client.call("agents.loginCommand")

@@ -4,16 +4,14 @@ import io
 
 from gatewayd import __version__
 from gatewayd.client.exchange import Exchange
-from gatewayd.client.messages import CANCEL_REQUEST, OWN_ID, TYPE_CHECKING, as_object, is_id, line, parse
+from gatewayd.client.messages import CANCEL_REQUEST, OWN_ID, as_object, is_id, line, parse
 from gatewayd.client.options import ALL_OFFERED, OFFERING, POSITION
 from gatewayd.client.questions import Questions
 from gatewayd.client.repeatable import PROMPT
 from gatewayd.client.requests import OWN_CANCEL, Request, Requests
 from gatewayd.client.standing import HELLO, RESUME, Standing
 from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, RemoteError, too_large
-
-if TYPE_CHECKING:
-    from gatewayd.client.messages import Json
+lazy from gatewayd.client.messages import Json
 
 # The daemon writes compact JSON in a fixed order, so updates, which are nearly all traffic, need no parsing.
 _UPDATE = b'{"jsonrpc":"2.0","method":"session/update"'
@@ -21,7 +19,7 @@ _SUBSCRIBED_UPDATE = b'{"jsonrpc":"2.0","method":"sessions.update"'
 
 
 class Conversation(Exchange):
-    def __init__(self, hello: "Json") -> None:
+    def __init__(self, hello: Json) -> None:
         super().__init__()
         self._standing = Standing(hello)
         self._requests = Requests()
@@ -97,7 +95,7 @@ class Conversation(Exchange):
     def give_up(self, error: GatewayError) -> bytes:
         return self._questions.give_up() + self._requests.give_up(error)
 
-    def _request(self, message: "Json", data: bytes) -> bytes:
+    def _request(self, message: Json, data: bytes) -> bytes:
         try:
             request = Request(message, data)
         except RecursionError:  # the daemon will refuse it
@@ -123,7 +121,7 @@ class Conversation(Exchange):
             return data if self._questions.asked(message_id, self.outbox) else b""
         return self._notification(method, as_object(message.get("params")), data)
 
-    def _notification(self, method: str, params: "Json", data: bytes) -> bytes:
+    def _notification(self, method: str, params: Json, data: bytes) -> bytes:
         if method == POSITION:
             self._note_position(params["sessionId"], params["seq"])
         elif method == OFFERING:
@@ -149,7 +147,7 @@ class Conversation(Exchange):
             self._standing.note_updates(self._subscribed_updates)
             self._subscribed_updates.clear()
 
-    def _answer(self, response: "Json", data: bytes) -> bytes:
+    def _answer(self, response: Json, data: bytes) -> bytes:
         response_id = response.get("id")
         if isinstance(response_id, str) and response_id.startswith(OWN_ID):
             return self._own_answer(response_id, response)
@@ -163,7 +161,7 @@ class Conversation(Exchange):
             self._standing.succeeded(request.method, request.spelling, request.params, response["result"])
         return data
 
-    def _own_answer(self, own_id: str, response: "Json") -> bytes:
+    def _own_answer(self, own_id: str, response: Json) -> bytes:
         if own_id == HELLO:
             self._greeted(response.get("result") or {})
         elif own_id.startswith(OWN_CANCEL):
@@ -174,7 +172,7 @@ class Conversation(Exchange):
         self._standing.refused(own_id)
         return self._questions.not_offered_again(own_id.removeprefix(RESUME))
 
-    def _greeted(self, daemon: "Json") -> None:
+    def _greeted(self, daemon: Json) -> None:
         self.is_up, self.daemon_was_started_by_client = True, bool(daemon.get("startedByClient"))
         self.outbox += self._requests.release(self._standing.positions)
         if (version := daemon.get("version", __version__)) != __version__:

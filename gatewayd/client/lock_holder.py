@@ -37,7 +37,7 @@ def _named_pid(paths: Paths) -> int:
     try:
         with open(paths.daemon_lock, "rb", buffering=0) as lock:
             return int(lock.read(32))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0
 
 

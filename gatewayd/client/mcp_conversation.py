@@ -1,15 +1,13 @@
 """An agent's conversation in MCP, carried on from one link to the next. No I/O."""
 
+lazy from collections.abc import Callable
+lazy from typing import Any
+
 from gatewayd.client.exchange import Exchange
-from gatewayd.client.messages import OWN_ID, TYPE_CHECKING, as_object, dump, is_id, line, new_key, parse_any, with_meta
+from gatewayd.client.messages import OWN_ID, as_object, dump, is_id, line, new_key, parse_any, with_meta
 from gatewayd.client.options import MCP_KEY, MCP_WAITED
 from gatewayd.errors import GatewayError, RemoteError
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from gatewayd.client.messages import Json
+lazy from gatewayd.client.messages import Json
 
 _SPEAK_MCP, _HANDSHAKE = f"{OWN_ID}mcp", f"{OWN_ID}initialize"
 
@@ -38,13 +36,13 @@ class _Line:
         except RecursionError:  # the daemon will refuse it
             return self._data + b"\n"
 
-    def _keyed(self, call: "Json", waited: float) -> "Json":
+    def _keyed(self, call: Json, waited: float) -> Json:
         place = next(index for index, each in enumerate(self.messages) if each is call)
         return {**call, "params": with_meta(call["params"], {MCP_KEY: f"{self._key}-{place}", MCP_WAITED: waited})}
 
 
 class McpConversation(Exchange):
-    def __init__(self, session_key: str | None, clock: "Callable[[], float]") -> None:
+    def __init__(self, session_key: str | None, clock: Callable[[], float]) -> None:
         super().__init__()
         self._session_key = session_key
         self._clock = clock
@@ -99,7 +97,7 @@ class McpConversation(Exchange):
             self._forget_a_refused_batch(response)
         return response.get("id") != _HANDSHAKE
 
-    def _greeted(self, response: "Json") -> None:
+    def _greeted(self, response: Json) -> None:
         if "error" in response:
             self.refusal = RemoteError(response["error"])
             return
@@ -108,11 +106,11 @@ class McpConversation(Exchange):
             self.outbox.append(line(id=_HANDSHAKE, method="initialize", params=self._handshake))
         self.outbox += [each.for_daemon(self._clock()) for each in self._lines]
 
-    def _close(self, request_id: object) -> "Json | None":
+    def _close(self, request_id: object) -> Json | None:
         asked = next((each for each in self._lines if is_id(request_id) and request_id in each.requests), None)
         return asked.requests.pop(request_id) if asked else None
 
-    def _forget_a_refused_batch(self, response: "Json") -> None:
+    def _forget_a_refused_batch(self, response: Json) -> None:
         """The refusal has no id. It comes at once, so it is for the newest."""
         batches = [each for each in self._lines if each.is_batch]
         if batches and "batch" in str(as_object(response.get("error")).get("message")):

@@ -3,14 +3,11 @@
 import itertools
 import json
 import os
+lazy from typing import Any  # it would add a tenth to the bridge's start-up
 
 from gatewayd import stdlib_json
 
-TYPE_CHECKING = False  # importing `typing` would add a tenth to the bridge's start-up
-if TYPE_CHECKING:
-    from typing import Any
-
-    Json = dict[str, Any]
+type Json = dict[str, Any]
 
 OWN_ID = "gatewayd-bridge:"  # starts the id of a request whose answer the client does not see
 CANCEL_REQUEST = "$/cancel_request"
@@ -30,15 +27,15 @@ def line(**message: object) -> bytes:
 def parse_any(data: bytes) -> object:
     try:
         return stdlib_json.loads(data.decode())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None  # the daemon will say what is wrong with it
 
 
-def parse(data: bytes) -> "Json":
+def parse(data: bytes) -> Json:
     return as_object(parse_any(data))
 
 
-def as_object(value: object) -> "Json":
+def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
@@ -46,7 +43,7 @@ def is_id(value: object) -> bool:
     return type(value) in (int, str)
 
 
-def with_meta(params: "Json", fields: "Json") -> "Json":
+def with_meta(params: Json, fields: Json) -> Json:
     return {**params, "_meta": {**as_object(params.get("_meta")), **fields}}
 
 

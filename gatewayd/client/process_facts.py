@@ -2,6 +2,7 @@
 
 import os
 import sys
+lazy import subprocess
 
 from gatewayd.paths import Paths
 
@@ -18,7 +19,7 @@ def look_up(pid: int) -> Process | None:
         return None
     try:
         return _from_proc(pid) if sys.platform == "linux" else from_ps(pid)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 
@@ -30,8 +31,6 @@ def _from_proc(pid: int) -> Process:
 
 def from_ps(pid: int) -> Process:
     """For macOS. An argument that has spaces comes in pieces."""
-    import subprocess
-
     row = subprocess.run(["/bin/ps", "-ww", "-o", "state=,ppid=,command=", "-p", str(pid)], capture_output=True).stdout
     state, parent, *argv = os.fsdecode(row).split()
     return Process(state[0], int(parent), argv)

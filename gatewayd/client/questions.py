@@ -4,12 +4,10 @@ No id is used twice, on any link. So an answer reaches either the request that h
 approval that has taken that request's place.
 """
 
-from gatewayd.client.messages import CANCEL_REQUEST, TYPE_CHECKING, dump, line
+lazy from collections.abc import Callable, Container
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Container
-
-    from gatewayd.client.messages import Json
+from gatewayd.client.messages import CANCEL_REQUEST, dump, line
+lazy from gatewayd.client.messages import Json
 
 _ANSWERS_KEPT = 256  # nothing says that one has arrived, so it is kept in case its approval is offered again
 
@@ -28,7 +26,7 @@ class Questions:
         self._by_editors_id: dict[int, _Question] = {}
         self._offering: Json = {}
 
-    def offering(self, params: "Json") -> None:
+    def offering(self, params: Json) -> None:
         """The daemon says which approval its next request is."""
         self._offering = params
 
@@ -47,7 +45,7 @@ class Questions:
         self._by_editors_id[request_id] = _Question(request_id, approval)
         return True
 
-    def answered(self, message: "Json", data: bytes) -> bytes:
+    def answered(self, message: Json, data: bytes) -> bytes:
         """What to send the daemon, if there is a link."""
         question = self._by_editors_id.get(message["id"])
         if question is None or question.answer or not ("result" in message or "error" in message):
@@ -64,7 +62,7 @@ class Questions:
     def withdrawn(self, request_id: object) -> bytes:
         return self._withdraw(lambda each: each.link_id == request_id)
 
-    def link_lost(self, resumed_sessions: "Container[str]") -> bytes:
+    def link_lost(self, resumed_sessions: Container[str]) -> bytes:
         self._offering = {}
         for question in self._by_editors_id.values():
             question.link_id = None
@@ -76,10 +74,10 @@ class Questions:
     def give_up(self) -> bytes:
         return self._withdraw(lambda _: True)
 
-    def _find(self, which: "Callable[[_Question], bool]") -> _Question | None:
+    def _find(self, which: Callable[[_Question], bool]) -> _Question | None:
         return next(filter(which, self._by_editors_id.values()), None)
 
-    def _withdraw(self, which: "Callable[[_Question], bool]") -> bytes:
+    def _withdraw(self, which: Callable[[_Question], bool]) -> bytes:
         gone = [self._by_editors_id.pop(each.editors_id) for each in list(filter(which, self._by_editors_id.values()))]
         return b"".join(
             line(method=CANCEL_REQUEST, params={"requestId": each.editors_id}) for each in gone if not each.answer

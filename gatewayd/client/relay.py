@@ -4,16 +4,14 @@ import os
 import threading
 import time
 from functools import partial
+lazy from collections.abc import Callable
 
 from gatewayd.client.exchange import Exchange
 from gatewayd.client.link import Link, Unreachable
-from gatewayd.client.messages import OWN_ID, TYPE_CHECKING, line
+from gatewayd.client.messages import OWN_ID, line
 from gatewayd.client.outage import COMEBACK_SECONDS, Outage
 from gatewayd.client.target import Target
 from gatewayd.errors import MAX_MESSAGE_BYTES, Disconnected, GatewayError
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _SILENCE_SECONDS = 2  # that Stop waits for a remote gateway to show that it is there
 _PROBE = line(id=f"{OWN_ID}probe", method="gateway.status")
@@ -103,7 +101,7 @@ class Relay:
             if link and lines:
                 link.send(b"".join(lines))
 
-    def _to_client(self, step: "Callable[[], bytes]") -> None:
+    def _to_client(self, step: Callable[[], bytes]) -> None:
         with self._writing:
             with self._state:
                 lines = step()

@@ -1,9 +1,7 @@
 """Which requests may be sent again when it is not known whether the daemon took them."""
 
-from gatewayd.client.messages import TYPE_CHECKING, new_key, with_meta
-
-if TYPE_CHECKING:
-    from gatewayd.client.messages import Json
+from gatewayd.client.messages import new_key, with_meta
+lazy from gatewayd.client.messages import Json
 
 PROMPT = "session/prompt"
 
@@ -21,7 +19,7 @@ _HARMLESS = frozenset(
 )
 
 
-def keyed(method: str, params: "Json") -> "Json | None":
+def keyed(method: str, params: Json) -> Json | None:
     """The params with an idempotency key, for a method that takes one. A key of the client's own stays."""
     if method != PROMPT:
         return {**params, "idempotencyKey": _key_in(params)} if method in _KEYED else None
@@ -30,11 +28,11 @@ def keyed(method: str, params: "Json") -> "Json | None":
     return with_meta(params, {"idempotencyKey": _key_in(meta), "keepMeta": True}) if isinstance(meta, dict) else None
 
 
-def is_harmless(method: str, params: "Json") -> bool:
+def is_harmless(method: str, params: Json) -> bool:
     if method in ("sessions.cancel", "sessions.kill"):  # without a run's id, a repeat could stop a later run
         return params.get("runId") is not None
     return method in _HARMLESS
 
 
-def _key_in(fields: "Json") -> object:
+def _key_in(fields: Json) -> object:
     return new_key() if (key := fields.get("idempotencyKey")) is None else key

@@ -1,19 +1,17 @@
 """A client's requests from when it makes them until it has their answers, over any number of links. No I/O."""
 
-from gatewayd.client.messages import CANCEL_REQUEST, OWN_ID, TYPE_CHECKING, as_object, dump, line, with_meta
+lazy from collections.abc import Callable
+
+from gatewayd.client.messages import CANCEL_REQUEST, OWN_ID, as_object, dump, line, with_meta
 from gatewayd.client.repeatable import PROMPT, is_harmless, keyed
 from gatewayd.errors import GatewayError
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from gatewayd.client.messages import Json
+lazy from gatewayd.client.messages import Json
 
 OWN_CANCEL = f"{OWN_ID}cancel:"
 
 
 class Request:
-    def __init__(self, message: "Json", data: bytes) -> None:
+    def __init__(self, message: Json, data: bytes) -> None:
         self.id = message["id"]
         self.spelling: str = message["method"]
         self.method = self.spelling.removeprefix("_gatewayd/")
@@ -95,7 +93,7 @@ class Requests:
         self._backlog[:0] = [each for each in self.open.values() if each not in self._backlog]
         return lines
 
-    def fail(self, error: GatewayError, which: "Callable[[Request], bool]") -> bytes:
+    def fail(self, error: GatewayError, which: Callable[[Request], bool]) -> bytes:
         failed = self._remove(which)
         self._given_up |= {each.key: each.session_id for each in failed if each.key and each.was_sent}
         return b"".join(line(id=each.id, error=error.to_wire()) for each in failed)
@@ -107,7 +105,7 @@ class Requests:
     def _prompts(self, session_id: str) -> list[Request]:
         return [each for each in self.open.values() if each.method == PROMPT and each.session_id == session_id]
 
-    def _remove(self, which: "Callable[[Request], bool]") -> list[Request]:
+    def _remove(self, which: Callable[[Request], bool]) -> list[Request]:
         removed = [self.open.pop(request_id) for request_id, request in list(self.open.items()) if which(request)]
         self._backlog = [item for item in self._backlog if item not in removed]
         return removed

@@ -1,18 +1,16 @@
 """What a client has set up on its connection, and the requests that set it up again on another. No I/O."""
 
-from gatewayd.client.messages import OWN_ID, TYPE_CHECKING, line, parse, with_meta
+lazy from collections.abc import Callable
+
+from gatewayd.client.messages import OWN_ID, line, parse, with_meta
 from gatewayd.client.options import ACCOUNT_METHODS
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from gatewayd.client.messages import Json
+lazy from gatewayd.client.messages import Json
 
 HELLO, RESUME, SUBSCRIBE = f"{OWN_ID}hello", f"{OWN_ID}resume:", f"{OWN_ID}subscribe:"
 
 
 class Standing:
-    def __init__(self, hello: "Json") -> None:
+    def __init__(self, hello: Json) -> None:
         self.sessions: dict[str, Json] = {}  # sessionId -> the params that opened it
         self.positions: dict[str, int] = {}
         self._shown: dict[str, int] = {}  # the position at each session's last load or prompt, for `/follow`
@@ -20,7 +18,7 @@ class Standing:
         self._initialize: Json | None = None
         self._subscriptions: dict[str, Json] = {}  # key, or "" -> the request that would renew it
 
-    def greeting(self, first_request_id: int, own_prompts: "Callable[[str], dict[str, bool]]") -> bytes:
+    def greeting(self, first_request_id: int, own_prompts: Callable[[str], dict[str, bool]]) -> bytes:
         lines = [line(id=HELLO, method="gateway.hello", params={**self._hello, "firstRequestId": first_request_id})]
         if self._initialize is not None:
             lines.append(line(id=f"{OWN_ID}initialize", method="initialize", params=self._initialize))
@@ -32,7 +30,7 @@ class Standing:
         lines += [line(id=SUBSCRIBE + key, **request) for key, request in self._subscriptions.items()]
         return b"".join(lines)
 
-    def succeeded(self, method: str, spelling: str, params: "Json", result: "Json") -> None:
+    def succeeded(self, method: str, spelling: str, params: Json, result: Json) -> None:
         """`spelling` is the method as the client wrote it, which the daemon's notifications follow."""
         if method == "initialize":
             self._initialize = params

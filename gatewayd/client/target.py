@@ -5,12 +5,16 @@ import os
 import resource
 import sys
 import time
+lazy import contextlib
+lazy import signal
+lazy import subprocess
 
 from gatewayd.client.link import Link, SocketLink, Unreachable
 from gatewayd.client.lock_holder import NOT_LISTENING, suspension, why_not_listening
 from gatewayd.client.process_facts import inside_agent_tree
 from gatewayd.errors import GatewayError
 from gatewayd.paths import Paths, open_private
+lazy from gatewayd.client.remote import WebSocketLink
 
 ALREADY_RUNNING_STATUS = 3
 START_SECONDS = 30
@@ -28,8 +32,6 @@ class Target:
 
     def connect(self, *, start: bool = False) -> Link:
         if self.url:
-            from gatewayd.client.remote import WebSocketLink
-
             return WebSocketLink(self.url, self._token())
         return self._connect_locally(start)
 
@@ -97,10 +99,6 @@ class Target:
         return Unreachable("unreachable", f"gatewayd was started on {paths.state_dir}, and did not stay up.")
 
     def _run_daemon(self) -> None:
-        import contextlib
-        import signal
-        import subprocess
-
         if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:  # inherited; every exit status would read as 0
             with contextlib.suppress(ValueError):  # not in the main thread
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -195,7 +195,7 @@ class Threads:
 def thread_of(info: Json) -> Thread:
     try:
         updated_at = int(datetime.fromisoformat(str(info.get("updatedAt"))).timestamp() * 1000)
-    except (ValueError, OverflowError, OSError):
+    except ValueError, OverflowError, OSError:
         updated_at = 0
     title = info.get("title")
     return Thread(

@@ -75,7 +75,7 @@ def _take_over(options: ServeOptions, bequest: Bequest, handed_over: bytearray) 
         raise
 
 
-def _run(options: ServeOptions, config: Config, state_lock: int, start: "Callable[[_Daemon], Awaitable[None]]") -> None:
+def _run(options: ServeOptions, config: Config, state_lock: int, start: Callable[[_Daemon], Awaitable[None]]) -> None:
     paths, settings = options.paths, Settings(config)
 
     async def main() -> None:
@@ -122,7 +122,7 @@ class _Daemon:
         self._signals = Signals(gateway.stop_requested.set, self._reload)
         self._restarter = Restarter(gateway, options, self._signals, self._bequest)
 
-    async def run(self, start: "Callable[[_Daemon], Awaitable[None]]") -> None:
+    async def run(self, start: Callable[[_Daemon], Awaitable[None]]) -> None:
         self._signals.listen()
         try:
             await start(self)

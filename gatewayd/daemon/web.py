@@ -21,6 +21,7 @@ from gatewayd.gateway import Gateway
 from gatewayd.rpc.access import FailedLogins, bearer_token, host_is_ours, origin_is_ours
 from gatewayd.rpc.websocket import HANDSHAKE_SECONDS, WebSocketChannel
 from gatewayd.store.tokens import Token
+lazy from gatewayd.daemon.metrics import render_metrics  # 3 MB that most daemons never need
 
 log = structlog.get_logger()
 
@@ -113,8 +114,6 @@ class Web:
             return self._refuse_login(channel)
         if path == "/acp":
             return self._upgrade(channel, request, token)
-        from gatewayd.daemon.metrics import render_metrics  # 3 MB that most daemons never need
-
         return _response(HTTPStatus.OK, *render_metrics(self._gateway, self._housekeeping))
 
     def _refuse_login(self, channel: WebSocketChannel) -> Response:

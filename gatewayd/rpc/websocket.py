@@ -40,7 +40,7 @@ class _NoPeerYet:
 class WebSocketChannel(Channel):
     """`route` answers the HTTP request. To accept a WebSocket it returns `upgrade(...)` and gives it a peer."""
 
-    def __init__(self, route: Callable[["WebSocketChannel", Request], Response]) -> None:
+    def __init__(self, route: Callable[[WebSocketChannel, Request], Response]) -> None:
         super().__init__()
         self.receiver = _NoPeerYet()
         self._route = route

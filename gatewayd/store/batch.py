@@ -21,7 +21,7 @@ class Batch(Struct, gc=False):
     def first_seq(self) -> int:
         return self.last_seq - len(self.entries) + 1
 
-    def between(self, after: int, through: int) -> "Batch":
+    def between(self, after: int, through: int) -> Batch:
         first = self.first_seq
         if after < first and through >= self.last_seq:
             return self

@@ -7,6 +7,7 @@ separated by one newline, and rows by two.
 import sqlite3
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from compression.zstd import CompressionParameter, ZstdCompressor, compress
 from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, pairwise, starmap, zip_longest
@@ -14,7 +15,6 @@ from operator import eq
 from typing import NamedTuple
 
 import msgspec
-import zstandard
 
 from gatewayd.store.batch import Batch, Role
 from gatewayd.store.packing import decompressed
@@ -76,11 +76,11 @@ def _checked(batches: Sequence[Batch], rows: list[bytes]) -> Packed:
 
 def _starts(rows: list[bytes]) -> Iterator[int]:
     """Of each block. A quick compressor reads ahead, a stretch at a time, to see where something new begins."""
-    probe = _compressor(level=1, size=sum(map(len, rows))).compressobj()
+    probe = ZstdCompressor(options=_options(level=1, size=sum(map(len, rows))))
     start = size = block_size = 0
     for end, row in enumerate(rows, 1):
         if (size := size + len(row)) >= _USUAL_BYTES or end == len(rows):
-            news = probe.compress(b"".join(rows[start:end])) + probe.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+            news = probe.compress(b"".join(rows[start:end]), probe.FLUSH_BLOCK)
             if start == 0 or len(news) * _REPETITION > size or block_size >= LARGEST_BYTES:
                 block_size = 0
                 yield start
@@ -95,18 +95,18 @@ def _pack(batches: Sequence[Batch], rows: list[bytes]) -> Packed:
         [batch.mixed for batch in batches],
     )
     text = b"\n\n".join([msgspec.json.encode(columns), *rows])
-    return Packed(batches[-1].last_seq, batches[0].at, _compressor(level=9, size=len(text)).compress(text))
+    return Packed(batches[-1].last_seq, batches[0].at, compress(text, options=_options(level=9, size=len(text))))
 
 
 def _steps(numbers: list[int]) -> list[int]:
     return [number - before for before, number in pairwise([0, *numbers])]
 
 
-def _compressor(level: int, size: int) -> zstandard.ZstdCompressor:
-    window_log = min(size, LARGEST_BYTES - 1).bit_length()
-    far = {"window_log": window_log, "enable_ldm": True} if size > 2 * _USUAL_BYTES else {}
-    # The usual size bounds its tables, which at this level would take 30 MB for a large block.
-    parameters = zstandard.ZstdCompressionParameters.from_level(
-        level, source_size=min(size, 2 * _USUAL_BYTES), write_checksum=True, **far
-    )
-    return zstandard.ZstdCompressor(compression_params=parameters)
+def _options(level: int, size: int) -> dict[int, int]:
+    options: dict[int, int] = {CompressionParameter.compression_level: level, CompressionParameter.checksum_flag: 1}
+    if size > 2 * _USUAL_BYTES:
+        options[CompressionParameter.window_log] = min(size, LARGEST_BYTES - 1).bit_length()
+        options[CompressionParameter.enable_long_distance_matching] = 1
+        if level > 1:  # its tables would take 30 MB for a large block
+            options |= {CompressionParameter.hash_log: 20, CompressionParameter.chain_log: 19}
+    return options

@@ -2,7 +2,6 @@
 
 import sqlite3
 from contextlib import closing
-from typing import TypeVar
 
 import msgspec
 import structlog
@@ -11,8 +10,6 @@ from gatewayd.codec import decode_as
 from gatewayd.errors import ParseError
 from gatewayd.store.database import Database
 from gatewayd.store.records import AcpSessionOwner, RunRecord, SessionAcpMeta, SessionRecord, SubagentRecord
-
-T = TypeVar("T")
 
 _RECORDS = (
     (SessionRecord, "session {!r}", "key, record FROM sessions"),
@@ -24,11 +21,11 @@ _STOOD_IN = "Its stored record was damaged, so it has lost its title, its settin
 log = structlog.get_logger()
 
 
-def read_record(data: bytes | str, kind: type[T]) -> T | None:
+def read_record[T](data: bytes | str, kind: type[T]) -> T | None:
     """None if it is damaged. It is text if someone has edited it with `sqlite3`."""
     try:
         return decode_as(_as_bytes(data), kind)
-    except (msgspec.DecodeError, ParseError, RecursionError):
+    except msgspec.DecodeError, ParseError, RecursionError:
         return None
 
 

@@ -38,7 +38,7 @@ class Database:
         try:
             if not os.path.exists(path):
                 _create(path)
-            self._connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None)
+            self._connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
             _check_version(self._connection, path)
             self._connection.executescript(
                 f"""

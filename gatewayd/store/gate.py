@@ -50,7 +50,7 @@ class WriteGate:
     def _is_locked(self) -> bool:
         try:
             os.lockf(self._shm, os.F_TEST, 1)
-        except (BlockingIOError, PermissionError):
+        except BlockingIOError, PermissionError:
             return True
         return False
 

@@ -124,12 +124,12 @@ class Journal:
         query = "SELECT max(place) FROM journal WHERE place BETWEEN ? AND ?"
         return int((self._db.value(query, *places(session)) or 0) & _MAX_SEQ)
 
-    def _oldest_first(self, session: int, after: int, through: int) -> Generator[Batch, None, None]:
+    def _oldest_first(self, session: int, after: int, through: int) -> Generator[Batch]:
         yield from self._stored(session, after, through, "ASC")
         if tail := self.tails.get(session):
             yield from tail.between(after, through)
 
-    def _newest_first(self, session: int, after: int, through: int) -> Generator[Batch, None, None]:
+    def _newest_first(self, session: int, after: int, through: int) -> Generator[Batch]:
         if tail := self.tails.get(session):
             yield from reversed(tail.between(after, through))
         yield from self._stored(session, after, through, "DESC")
@@ -146,7 +146,7 @@ class Journal:
                     yield Batch(place & _MAX_SEQ, role, bool(mixed), at, unpack(entries))
 
 
-def _piece(batches: Generator[Batch, None, None]) -> list[Batch]:
+def _piece(batches: Generator[Batch]) -> list[Batch]:
     piece, size = [], 0
     with closing(batches):
         for batch in batches:

@@ -1,26 +1,29 @@
 """A journal row's entries as stored: joined by newlines, and in a zstd frame if they are long."""
 
 import sqlite3
-
-import zstandard
+from compression import zstd
 
 _SHORTEST_PACKED = 4096  # less shares its page with other rows, so packing would save little and slow a turn
 
-_compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+_FRAME_HEADER = b"\x28\xb5\x2f\xfd"  # RFC 8878
+
+_compressor = zstd.ZstdCompressor(
+    options={zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
+)
 
 
 def pack(entries: list[bytes]) -> bytes:
     text = b"\n".join(entries)
-    return _compress(text) if len(text) >= _SHORTEST_PACKED else text
+    return _compressor.compress(text, _compressor.FLUSH_FRAME) if len(text) >= _SHORTEST_PACKED else text
 
 
 def unpack(stored: bytes) -> list[bytes]:
     """No JSON begins as a frame does."""
-    return (decompressed(stored) if stored.startswith(zstandard.FRAME_HEADER) else stored).split(b"\n")
+    return (decompressed(stored) if stored.startswith(_FRAME_HEADER) else stored).split(b"\n")
 
 
 def decompressed(frame: bytes) -> bytes:
     try:
-        return zstandard.decompress(frame)
-    except (zstandard.ZstdError, MemoryError) as error:  # a damaged header may claim any size
+        return zstd.decompress(frame)
+    except zstd.ZstdError as error:
         raise sqlite3.DatabaseError(f"a row of the journal is damaged ({error})") from None

@@ -57,7 +57,7 @@ def check_output(daemon, journals, killed_pids, given_up_pids):
 
 def without_last_calls(kept, wrote):
     """What is left of both from where they part. An agent that is being closed can no longer report on tool calls."""
-    same = sum(1 for _ in takewhile(bool, map(operator.eq, kept, wrote)))
+    same = sum(1 for _ in takewhile(bool, map(operator.eq, kept, wrote, strict=False)))
     return kept[same:], [update for update in wrote[same:] if "toolCallId" not in update]
 
 

@@ -4,12 +4,12 @@
 set -euo pipefail
 
 packages=(
-    @agentclientprotocol/claude-agent-acp@0.117.1
-    @agentclientprotocol/codex-acp@2.14.1
-    @agentclientprotocol/sdk@2.14.0
+    @agentclientprotocol/claude-agent-acp@0.119.2
+    @agentclientprotocol/codex-acp@2.18.0
+    @agentclientprotocol/sdk@2.16.1
     @google/gemini-cli@0.72.0
-    acpx@0.19.1
-    opencode-ai@1.19.5
+    acpx@0.28.0
+    opencode-ai@1.19.6
     ws@8.23.4
 )
 tools="$(cd "$(dirname "$0")/../.." && pwd)/.tools"
@@ -17,7 +17,7 @@ node="$tools/node/bin/node"
 stamp="$tools/agents/installed"
 
 is_recent() {
-    "$1" -e 'process.exit(parseInt(process.versions.node) >= 22 ? 0 : 1)' 2>/dev/null
+    "$1" -e 'process.exit(parseInt(process.versions.node) >= 26 ? 0 : 1)' 2>/dev/null
 }
 
 if ! is_recent "$node"; then
@@ -27,9 +27,9 @@ if ! is_recent "$node"; then
         ln -s "$(node -p process.execPath)" "$node" # not a version manager's shim, which needs its environment
     elif command -v micromamba >/dev/null; then
         echo "Installing Node from conda-forge into $tools/node" >&2
-        micromamba create --yes --quiet --prefix "$tools/node" --override-channels --channel conda-forge 'nodejs>=22.13'
+        micromamba create --yes --quiet --prefix "$tools/node" --override-channels --channel conda-forge 'nodejs>=26'
     else
-        echo "The real agents need Node 22 or later. Put it on PATH, or install micromamba, and run this again." >&2
+        echo "The real agents need Node 26 or later. Put it on PATH, or install micromamba, and run this again." >&2
         exit 1
     fi
 fi

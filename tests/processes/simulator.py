@@ -35,7 +35,7 @@ LEASE = AcpxProcessLease(
 @dataclass(frozen=True, slots=True)
 class Process(ProcessFacts):
     ignores: tuple[int, ...] = ()
-    forks_as_it_dies: "Process | None" = None
+    forks_as_it_dies: Process | None = None
 
 
 def process(pid, parent=INIT, **facts):

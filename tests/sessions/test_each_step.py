@@ -226,7 +226,7 @@ async def end_at(daemon, step, end):
         try:
             await scene.play()
             await scene.finish()
-        except (RpcError, ConnectionError):
+        except RpcError, ConnectionError:
             assert trace.reached
     if not trace.reached:
         daemon.process.send_signal(end.number)

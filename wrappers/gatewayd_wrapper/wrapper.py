@@ -55,7 +55,7 @@ def read_process(pid: int) -> Process | None:
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.read(2048).rpartition(b")")[2].split()
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
+    except FileNotFoundError, ProcessLookupError, PermissionError:
         return None
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):  # a zombie leader may still have live threads
         return None
@@ -75,7 +75,7 @@ def send_signal(pid: int, start: int, number: int) -> None:
                 _syscall(SYS_PIDFD_SEND_SIGNAL, pin, number, 0, 0)
             else:
                 os.kill(pid, number)
-    except (ProcessLookupError, PermissionError):
+    except ProcessLookupError, PermissionError:
         pass
     finally:
         if pin >= 0:
@@ -115,7 +115,7 @@ def is_in_an_agents_tree(pid: int) -> bool:
     while parent > 1:
         try:
             parent, command = parent_and_command(parent)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False  # hidden from this user, so neither a wrapper nor below one
         if script in command:
             return True
@@ -182,7 +182,7 @@ class Keeping:
                 peer.sendall(message("note", self.note))
                 peer.setblocking(True)
                 return peer.detach()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         finally:
             for descriptor in shown:
@@ -195,7 +195,7 @@ class Keeping:
             os.set_blocking(self.pipes[1], False)
             with open(os.path.join(self.spool, last), "ab") as segment:
                 segment.write(os.read(self.pipes[1], 1 << 20))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             pass
 
     def close(self) -> None:
@@ -388,7 +388,7 @@ def set_soft_limits(limits: dict[str, int]) -> dict[str, int]:
             before[name], hard = resource.getrlimit(getattr(resource, name))
             fits = hard == resource.RLIM_INFINITY or 0 <= wanted <= hard
             resource.setrlimit(getattr(resource, name), (wanted if fits else hard, hard))
-        except (AttributeError, OSError, OverflowError, ValueError):
+        except AttributeError, OSError, OverflowError, ValueError:
             continue
     return before
 

@@ -1,6 +1,7 @@
 """`token …` and `console`: who may reach the gateway over the network."""
 
 from urllib.parse import urlsplit
+lazy import webbrowser
 
 import click
 
@@ -10,6 +11,7 @@ from gatewayd.cli.display.qr import print_qr
 from gatewayd.cli.display.tables import print_table, when
 from gatewayd.cli.display.text import one_line, print_json, tell
 from gatewayd.client.target import Target
+lazy from gatewayd.config import Address
 
 _ONLY_HERE = (
     "A phone cannot open it: it is a loopback address, which only this machine reaches. Put an HTTPS proxy or tunnel "
@@ -101,15 +103,10 @@ def console(target: Target, viewer: bool, no_browser: bool, qr: bool, as_json: b
     tell("This link logs in once, within ten minutes.")
     if qr and _is_loopback(link["url"]):
         tell(_ONLY_HERE)
-    if not (no_browser or qr):
-        import webbrowser
-
-        if not webbrowser.open(link["url"]):
-            tell("No browser could be opened here; paste the link into one.")
+    if not (no_browser or qr) and not webbrowser.open(link["url"]):
+        tell("No browser could be opened here; paste the link into one.")
     return None
 
 
 def _is_loopback(url: str) -> bool:
-    from gatewayd.config import Address
-
     return Address(urlsplit(url).hostname or "", 0).is_loopback

@@ -17,6 +17,7 @@ from gatewayd.cli.following.history_pages import History
 from gatewayd.cli.following.watch import Watch
 from gatewayd.client.link import LineReader
 from gatewayd.client.target import Target
+lazy from gatewayd.cli.following.screen import Screen
 
 
 @click.command()
@@ -45,8 +46,6 @@ def attach(target: Target, session: str, limit: int) -> None:
     row = client.call("sessions.status", key=key)
     watch = Watch(client.link, key, history.last_seq, answers=os.isatty(0))
     if os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb":
-        from gatewayd.cli.following.screen import Screen
-
         screen = Screen(watch)
         screen.run(Attachment(watch, row, narrator, screen, target))
         tell(f"Detached. To come back: {command_line(target, 'attach', key)}")

@@ -1,8 +1,7 @@
 """`gatewayd backup` and `gatewayd restore`. They work on the state directory's files, and start no daemon."""
 
-from typing import TYPE_CHECKING
-
 import click
+lazy from msgspec import to_builtins
 
 from gatewayd.cli.common import command_line, gateway_options, json_option
 from gatewayd.cli.display.progress import while_slow
@@ -10,9 +9,9 @@ from gatewayd.cli.display.text import counted, one_line, print_json
 from gatewayd.client.process_facts import inside_agent_tree
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError, Refused
-
-if TYPE_CHECKING:
-    from gatewayd.backup.restoring import Restored
+lazy from gatewayd.backup import restoring
+lazy from gatewayd.backup.restoring import Restored
+lazy from gatewayd.backup.saving import save
 
 _file_argument = click.argument("file", type=click.Path(readable=False))
 
@@ -26,10 +25,6 @@ def backup(target: Target, file: str, as_json: bool) -> None:
 
     The copy is consistent, and only you can read it. The daemon may be serving, or not running.
     """
-    from msgspec import to_builtins
-
-    from gatewayd.backup.saving import save
-
     _check_caller(target, "backup")
     with while_slow("Backing up"):
         saved = save(target.paths, file)
@@ -48,10 +43,6 @@ def restore(target: Target, file: str, as_json: bool) -> None:
 
     The database from before is kept under another name. Prompts that were queued are held.
     """
-    from msgspec import to_builtins
-
-    from gatewayd.backup import restoring
-
     _check_caller(target, "restore")
     try:
         with while_slow("Restoring"):
@@ -79,7 +70,7 @@ def _check_caller(target: Target, command: str) -> None:
         )
 
 
-def _report(target: Target, file: str, restored: "Restored") -> list[str]:
+def _report(target: Target, file: str, restored: Restored) -> list[str]:
     lines = [f"Restored {counted(restored.sessions, 'session')} from {file}."]
     if restored.replaced:
         lines.append(f"The database from before is kept as {restored.replaced}")

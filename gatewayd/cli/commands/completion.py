@@ -1,17 +1,15 @@
 """Shell completion. It asks a daemon that is running, and never starts one."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy from click.shell_completion import CompletionItem, shell_complete
 
 from gatewayd.cli.common import ask_if_running, gateway_options
 from gatewayd.cli.display.text import is_plain_word, one_line
 from gatewayd.client.target import Target
 from gatewayd.shapes import Json
-
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
 
 
 @click.command()
@@ -25,13 +23,11 @@ def completion(_: Target, shell: str) -> None:
     zsh, in ~/.zshrc:    eval "$(gatewayd completion zsh)"
     fish:                gatewayd completion fish > ~/.config/fish/completions/gatewayd.fish
     """
-    from click.shell_completion import shell_complete
-
     root = click.get_current_context().find_root()
     shell_complete(root.command, {}, "gatewayd", "_GATEWAYD_COMPLETE", f"{shell}_source")
 
 
-def complete_session(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+def complete_session(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
     def name(row: Json) -> str | None:
         names = (row["label"], row["key"], row["sessionId"])
         return next((name for name in names if name and _is_offered(name, incomplete)), None)
@@ -40,18 +36,18 @@ def complete_session(ctx: click.Context, param: click.Parameter, incomplete: str
     return _items(((name(row), row["title"]) for row in rows), incomplete)
 
 
-def complete_agent(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+def complete_agent(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
     return _items(((each["id"], None) for each in _ask(ctx, "agents.list", "agents") if each["available"]), incomplete)
 
 
-def complete_approval(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+def complete_approval(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
     pending = _ask(ctx, "approvals.list", "approvals")
     return _items(
         ((each["approvalId"], each.get("message") or each["toolCall"].get("title")) for each in pending), incomplete
     )
 
 
-def complete_token(ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+def complete_token(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
     return _items(((each["name"], each["role"]) for each in _ask(ctx, "tokens.list", "tokens")), incomplete)
 
 
@@ -65,9 +61,7 @@ def _is_offered(name: str, incomplete: str) -> bool:
     return name.startswith(incomplete) and is_plain_word(word)
 
 
-def _items(described: Iterable[tuple[str | None, object]], incomplete: str) -> list["CompletionItem"]:
-    from click.shell_completion import CompletionItem
-
+def _items(described: Iterable[tuple[str | None, object]], incomplete: str) -> list[CompletionItem]:
     return [
         CompletionItem(name, help=one_line(about) if about else None)
         for name, about in described

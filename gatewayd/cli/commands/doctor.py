@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
+lazy from msgspec import to_builtins
 
 from gatewayd import __version__
 from gatewayd.cli.commands.completion import complete_agent
@@ -14,6 +15,7 @@ from gatewayd.cli.display.text import print_json, printable
 from gatewayd.client.lock_holder import HELD_ELSEWHERE
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError
+lazy from gatewayd.control.diagnosis import check_files
 
 _Check = dict[str, Any]
 
@@ -84,10 +86,6 @@ def _checks(target: Target, agents: tuple[str, ...], timeout: float, notify: boo
 
 
 def _checks_without_daemon(target: Target) -> list[_Check]:
-    from msgspec import to_builtins
-
-    from gatewayd.control.diagnosis import check_files
-
     return [to_builtins(check) for check in check_files(target.paths, None)]
 
 

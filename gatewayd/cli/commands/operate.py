@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 
 import click
+lazy import psutil
+lazy from rich.console import Console
 
 from gatewayd import __version__
 from gatewayd.cli import exit_status
@@ -110,8 +112,6 @@ def _wait_for_the_end(client: RpcClient, drain: bool, report: Callable[[str], No
 
 
 def _watch_process(pid: int) -> Callable[[], bool] | None:
-    import psutil
-
     try:
         process = psutil.Process(pid)
         if "serve" not in process.cmdline():  # the daemon is in another pid namespace
@@ -131,8 +131,6 @@ def _watch_process(pid: int) -> Callable[[], bool] | None:
 def _progress() -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal; otherwise a line for each change."""
     if sys.stderr.isatty():
-        from rich.console import Console
-
         with Console(stderr=True).status("Stopping") as spinner:
             yield spinner.update
         return

@@ -96,7 +96,7 @@ def prompt(
             sent = send_message(
                 client, files, is_remote=bool(target.url), key=key, message=message, timeoutSeconds=timeout
             )
-    except (GatewayError, KeyboardInterrupt):
+    except GatewayError, KeyboardInterrupt:
         if is_new:
             _delete_if_unused(client, key)
         raise

@@ -2,16 +2,18 @@
 
 import shlex
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from gatewayd.client.target import ALREADY_RUNNING_STATUS
 from gatewayd.errors import StartupError
 from gatewayd.paths import Paths
-
-if TYPE_CHECKING:
-    from gatewayd.gateway import Gateway
+lazy from gatewayd.api.tokens import console_link as make_link
+lazy from gatewayd.config import Address
+lazy from gatewayd.daemon import serve as daemon
+lazy from gatewayd.daemon.options import ServeOptions
+lazy from gatewayd.daemon.preflight import check_taking_over
+lazy from gatewayd.gateway import Gateway
 
 
 @click.command()
@@ -35,11 +37,6 @@ def serve(
     # structlog loads rich if it can, for tracebacks that the daemon does not use: a fifth of its start-up time.
     # It and the standard library load the others on the off chance too, which costs 1 MB.
     sys.modules.update(dict.fromkeys(("rich", "greenlet", "bz2", "lzma")))  # type: ignore[arg-type]
-    from gatewayd.config import Address
-    from gatewayd.daemon import serve as daemon
-    from gatewayd.daemon.options import ServeOptions
-    from gatewayd.daemon.preflight import check_taking_over
-
     try:
         Address.parse(listen or "off")
     except ValueError as error:
@@ -55,9 +52,7 @@ def serve(
         sys.exit(ALREADY_RUNNING_STATUS if error.reason == "already_running" else 1)
 
 
-def _print_how_to_connect(gateway: "Gateway", state_dir: str | None, console_link: bool) -> None:
-    from gatewayd.api.tokens import console_link as make_link
-
+def _print_how_to_connect(gateway: Gateway, state_dir: str | None, console_link: bool) -> None:
     program = shlex.quote(sys.argv[0]) if sys.argv[0].endswith("gatewayd") else "gatewayd"
     where = f" --state-dir {shlex.quote(gateway.paths.state_dir)}" if state_dir else ""
     ways = {

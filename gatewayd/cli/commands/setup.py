@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 import click
+lazy from msgspec import to_builtins
 
 from gatewayd.cli.commands import editor_settings, service_files
 from gatewayd.cli.commands.completion import complete_agent
@@ -14,6 +15,9 @@ from gatewayd.cli.display.text import print_json, tell
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError, InvalidParams
 from gatewayd.shapes import Json
+lazy from gatewayd.backend import load_backend
+lazy from gatewayd.config import Settings, load_config
+lazy from gatewayd.control.agents.catalogue import Catalogue
 
 _EDITORS = {
     "zed": (editor_settings.zed, "Merge this into Zed's settings.json (`zed: open settings file`)."),
@@ -110,12 +114,6 @@ def _tell_of_missing(agent: Json) -> None:
 
 def _agents_without_daemon(target: Target) -> Json:
     """Starting one would write its state directory."""
-    from msgspec import to_builtins
-
-    from gatewayd.backend import load_backend
-    from gatewayd.config import Settings, load_config
-    from gatewayd.control.agents.catalogue import Catalogue
-
     catalogue = Catalogue(Settings(load_config(target.paths)), load_backend().catalogue(target.paths.state_dir))
     return dict(to_builtins(catalogue.describe(None)))
 

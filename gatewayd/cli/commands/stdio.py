@@ -2,6 +2,8 @@
 
 import click
 
+lazy from gatewayd.client import bridge, mcp_pipe
+
 _PASS_THROUGH = {"ignore_unknown_options": True, "help_option_names": []}
 
 
@@ -9,8 +11,6 @@ _PASS_THROUGH = {"ignore_unknown_options": True, "help_option_names": []}
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def acp(arguments: tuple[str, ...]) -> None:
     """Speak ACP on stdio, for an editor."""
-    from gatewayd.client import bridge
-
     bridge.main(list(arguments))
 
 
@@ -18,6 +18,4 @@ def acp(arguments: tuple[str, ...]) -> None:
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def mcp(arguments: tuple[str, ...]) -> None:
     """Serve the session tools over MCP on stdio."""
-    from gatewayd.client import mcp_pipe
-
     mcp_pipe.main(list(arguments))

@@ -4,16 +4,14 @@ import base64
 import os
 import re
 import stat
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+lazy from pathlib import Path
 
 import click
 
 from gatewayd.client.rpc import RpcClient
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json, dig
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 _MOST_BYTES = 20 * 2**20  # of all the files together
 _EMBEDDED_BYTES = 256 * 2**10  # more would crowd the model's context, where it could read the parts that it needs
@@ -40,7 +38,7 @@ file_option = click.option(
 
 
 class File(NamedTuple):
-    path: "Path"
+    path: Path
     data: bytes
     mime_type: str | None
     text: str | None
@@ -70,8 +68,6 @@ def send_message(client: RpcClient, files: list[File], *, is_remote: bool, **par
 
 
 def _read(name: str, room: int) -> File:
-    from pathlib import Path
-
     path = Path(name)
     try:
         mode = path.stat().st_mode

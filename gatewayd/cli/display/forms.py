@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gatewayd.cli.display.text import one_line
 from gatewayd.errors import InvalidParams
 from gatewayd.shapes import Json, dig, objects
+lazy from gatewayd.control.approvals.forms import check_content  # msgspec is slow to import
 
 YES_OR_NO = dict.fromkeys(("y", "yes", "true", "on", "1"), True) | dict.fromkeys(
     ("n", "no", "false", "off", "0"), False
@@ -98,8 +99,6 @@ class Field:
 
     def read(self, texts: list[str]) -> object:
         """The value that was typed, once or several times. With no text it is the default, or None."""
-        from gatewayd.control.approvals.forms import check_content  # msgspec is slow to import
-
         if not texts:
             if self.default is None and self.is_required:
                 raise self._misfit("is required")
@@ -153,7 +152,7 @@ def _number(text: str) -> object:
     try:
         number = int(text) if re.fullmatch(r"\s*[+-]?\d+\s*", text) else float(text)
         return number if math.isfinite(number) else text
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return text
 
 

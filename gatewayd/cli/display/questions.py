@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+lazy import difflib
 
 from gatewayd.cli.display.forms import spelt
 from gatewayd.cli.display.text import one_line
@@ -93,7 +94,5 @@ def permission_text(call: Json, asker: str) -> str:
 def _content_text(item: Json) -> str:
     if item.get("type") != "diff":
         return block_text(item.get("content", item))
-    import difflib
-
     old, new = (str(item.get(side) or "").splitlines() for side in ("oldText", "newText"))
     return "\n".join([str(item.get("path")), *list(difflib.unified_diff(old, new, lineterm=""))[2:]])

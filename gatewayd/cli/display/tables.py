@@ -6,6 +6,9 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 import click
+lazy from rich.cells import cell_len, set_cell_size
+lazy from rich.console import Console
+lazy from rich.text import Text
 
 from gatewayd.cli.display.text import one_line, tell
 
@@ -85,10 +88,6 @@ def print_table(
 
 
 def _draw(headers: Sequence[str], rows: list[list[str]], expendable: Sequence[str]) -> None:
-    from rich.cells import cell_len, set_cell_size
-    from rich.console import Console
-    from rich.text import Text
-
     console = Console()
     *widths, last_width = (max(map(cell_len, column)) + _GAP for column in zip(headers, *rows, strict=True))
     room = console.width - sum(widths)

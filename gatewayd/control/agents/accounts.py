@@ -1,7 +1,7 @@
 """Keeps each session on the account that its connection chose, whichever process serves it."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from gatewayd.access.client import AUTHENTICATE, Login
@@ -13,8 +13,6 @@ from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.errors import AUTH_REQUIRED, LoginNeeded, RemoteError
 from gatewayd.shapes import Json
-
-T = TypeVar("T")
 
 
 class Accounts:
@@ -84,7 +82,7 @@ class Accounts:
         self._refusing -= set(agents)
         self._authenticated -= {agent.runtime for agent in agents[1:]}
 
-    async def retrying_after_login(self, agent: LiveAgent, request: Callable[[], Awaitable[T]]) -> T:
+    async def retrying_after_login[T](self, agent: LiveAgent, request: Callable[[], Awaitable[T]]) -> T:
         """A log-in may have lived only in an earlier process, so one that worked is repeated once on this one."""
         try:
             return await request()

@@ -97,5 +97,5 @@ def _is_in_a_turn(session: Session) -> bool:
 def _read(note: bytes | None) -> Note | None:
     try:
         return decode_as(note, Note) if note else None
-    except (msgspec.DecodeError, ParseError):
+    except msgspec.DecodeError, ParseError:
         return None

@@ -10,13 +10,13 @@ class KeyedAsyncQueue:
     def __len__(self) -> int:
         return len(self._lines)
 
-    def slot(self, key: str) -> "_Slot":
+    def slot(self, key: str) -> _Slot:
         """Use it with `async with`."""
         return _Slot(self._lines, key)
 
 
 class _Slot:
-    def __init__(self, lines: "dict[str, list[_Slot]]", key: str) -> None:
+    def __init__(self, lines: dict[str, list[_Slot]], key: str) -> None:
         self._lines = lines
         self._key = key
         self._reached_front: asyncio.Event | None = None

@@ -1,10 +1,8 @@
 """Live runtimes by session key, with when each was last used."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gatewayd.tasks import Clock
-
-T = TypeVar("T")
 
 
 class IdleCandidate(NamedTuple):
@@ -12,7 +10,7 @@ class IdleCandidate(NamedTuple):
     idle_seconds: float
 
 
-class RuntimeCache(Generic[T]):
+class RuntimeCache[T]:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._values: dict[str, T] = {}

@@ -59,7 +59,7 @@ def _problem(field: Json, value: object) -> str | None:
             msgspec.convert(value, Annotated[_TYPES.get(kind, Any), Meta(**limits)])
     except msgspec.ValidationError as error:
         return f"does not fit: {error}"
-    except (TypeError, ValueError, OverflowError, TimeoutError, re.error):
+    except TypeError, ValueError, OverflowError, TimeoutError, re.error:
         pass
     allowed = _choices(field.get("items") if kind == "array" else field)
     if allowed and any(each not in allowed for each in (value if isinstance(value, list) else [value])):

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar, TypeVarTuple
 
 import structlog
 
@@ -17,9 +16,6 @@ from gatewayd.control.sessions.registry import Sessions
 from gatewayd.store.index import Document, Progress
 from gatewayd.store.store import Store
 from gatewayd.tasks import Tasks, give_way, outcome_of
-
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
 REST_SECONDS = 60  # so that one commit serves several turns
 _STEP_CHARACTERS = 1024 * 1024
@@ -40,7 +36,7 @@ class Indexer:
         self._stepping = asyncio.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1)  # so calls to the index run in order, even if cancelled
 
-    async def in_its_thread(self, call: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    async def in_its_thread[T, *Ts](self, call: Callable[[*Ts], T], *arguments: *Ts) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
 
     async def index_what_rests(self) -> None:

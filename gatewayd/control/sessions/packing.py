@@ -1,7 +1,6 @@
 """What clients brought, in the form in which the next daemon is given it. A new field needs a default."""
 
 from collections.abc import Mapping
-from typing import Generic, TypeVar
 
 from msgspec.structs import asdict
 
@@ -10,8 +9,6 @@ from gatewayd.codec import Model
 from gatewayd.control.sessions.brought import Brought
 from gatewayd.environment import Environment
 from gatewayd.shapes import Json
-
-T = TypeVar("T")
 
 
 class _Login(Model):
@@ -43,7 +40,7 @@ class Packed(Model):
     by_name: dict[str, int]
 
 
-class _Places(Generic[T]):
+class _Places[T]:
     def __init__(self) -> None:
         self.values: list[T] = []
         self._by_identity: dict[int, int] = {}

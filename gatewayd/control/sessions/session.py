@@ -16,7 +16,7 @@ class Session:
     record: SessionRecord
     feed: Feed
     loose_ends: LooseEnds
-    viewers: "list[Viewer]" = field(default_factory=list)  # whoever prompted last comes last
+    viewers: list[Viewer] = field(default_factory=list)  # whoever prompted last comes last
     runs: list[RunRecord] = field(default_factory=list)  # unfinished, in order; only the ledger of runs changes it
     waiters: int = 0  # people and their scripts, in `sessions.wait`
     deleted: bool = False

@@ -31,7 +31,7 @@ class Feed:
         entries: list[bytes],
         *,
         mixed: bool = False,
-        origin: "Follower | None" = None,
+        origin: Follower | None = None,
         along: Callable[[], None] = lambda: None,
     ) -> None:
         """`along` writes what has to be in the same commit."""
@@ -64,7 +64,7 @@ class Feed:
         return True
 
     def add_to_tail(
-        self, tail: Tail, role: Role, entries: list[bytes], kinds: Sequence[str], origin: "Follower | None" = None
+        self, tail: Tail, role: Role, entries: list[bytes], kinds: Sequence[str], origin: Follower | None = None
     ) -> None:
         batch = Batch(self.head + len(entries), role, not MIXED_KINDS.isdisjoint(kinds), now_ms(), entries, kinds)
         tail.add(batch)
@@ -81,7 +81,7 @@ class Feed:
     def notice(self, reason: str, text: str) -> None:
         self.append("system", notice_entries(reason, text))
 
-    def publish(self, batch: Batch, origin: "Follower | None" = None) -> None:
+    def publish(self, batch: Batch, origin: Follower | None = None) -> None:
         """Once the batch would survive a crash. `origin` already knows what is in it."""
         self.head, self.last_entry_at = batch.last_seq, batch.at
         if origin:
@@ -97,7 +97,7 @@ class Draft:
         self._feed = feed
         self._batches: list[tuple[Batch, Follower | None]] = []
 
-    def add(self, role: Role, entries: list[bytes], *, mixed: bool = False, origin: "Follower | None" = None) -> int:
+    def add(self, role: Role, entries: list[bytes], *, mixed: bool = False, origin: Follower | None = None) -> int:
         """Return the last seq so far."""
         last_seq = (self._batches[-1][0].last_seq if self._batches else self._feed.head) + len(entries)
         if entries:
