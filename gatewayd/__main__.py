@@ -1,10 +1,11 @@
-"""The `gatewayd` command. Editors and agents wait for `acp` and `mcp`, so those two start without the CLI library."""
+"""The `gatewayd` command. `acp`, `mcp` and `serve` do without the CLI library, to save time and memory."""
 
 import sys
 
 from gatewayd.errors import GatewayError
 lazy from gatewayd.cli.main import run
 lazy from gatewayd.client import bridge, mcp_pipe
+lazy from gatewayd.daemon.main import main as serve
 
 
 def main() -> None:
@@ -14,6 +15,8 @@ def main() -> None:
             bridge.main(arguments)
         elif command == ["mcp"]:
             mcp_pipe.main(arguments)
+        elif command == ["serve"]:
+            serve(arguments)
         else:
             run()
     except GatewayError as error:

@@ -1,4 +1,4 @@
-"""What a runtime backend implements. Backends are found through the `gatewayd.backends` entry point."""
+"""What a runtime backend implements."""
 
 import asyncio
 import re
@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from importlib.metadata import entry_points
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -278,5 +278,5 @@ class Backend(Protocol):
 
 
 def load_backend() -> type[Backend]:
-    backend: type[Backend] = entry_points(group="gatewayd.backends")["acpx"].load()
+    backend: type[Backend] = import_module("gatewayd_acpx.backend").AcpxBackend
     return backend

@@ -4,6 +4,7 @@ import json
 import re
 
 AUTH_REQUIRED = -32000
+ALREADY_RUNNING_STATUS = 3  # of `gatewayd serve`
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 
 _UNKNOWN_SESSION = re.compile(

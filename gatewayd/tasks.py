@@ -3,7 +3,10 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from threading import Thread
 from typing import Any
 
 import structlog
@@ -22,6 +25,39 @@ def now_ms() -> int:
 async def give_way() -> None:
     """Between two slices of long work. `sleep(0)` would put a slice between any two steps of another's turn."""
     await asyncio.sleep(0.001)
+
+
+@asynccontextmanager
+async def at_most(seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
+    """When the time is up, leave the block and go on."""
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            yield limit
+    except TimeoutError:
+        if not limit.expired():
+            raise
+
+
+async def in_thread[T, *Ts](call: Callable[[*Ts], T], *arguments: *Ts, may_hang: bool = False) -> T:
+    """Unlike `asyncio.to_thread`, a cancel waits for it, so that what it uses can be closed afterwards.
+
+    Nothing waits for one that `may_hang`, as on a dead mount: neither a cancel, nor other calls, nor the exit.
+    """
+    done = Future[T]()
+    done.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            done.set_result(call(*arguments))
+        except BaseException as error:
+            done.set_exception(error)
+
+    Thread(target=work, daemon=True).start()
+    try:
+        return await asyncio.wrap_future(done)
+    finally:
+        if not (done.done() or may_hang):
+            await asyncio.gather(asyncio.wrap_future(done), return_exceptions=True)
 
 
 def explain(error: BaseException) -> GatewayError:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-import anyio
 import msgspec
 
 from gatewayd.backend import BackendHost, Bookmark, Launch
@@ -91,7 +90,7 @@ async def adopt(host: BackendHost, lease: AcpxProcessLease, bookmark: Bookmark, 
         raise NotAdopted("spool_incomplete")
     process = None
     try:
-        with anyio.fail_after(_ANSWER_SECONDS):
+        async with asyncio.timeout(_ANSWER_SECONDS):
             process = await _greet(lease, host.state_lock)
             await process.connect()
             _, [data] = await process.next_message()
@@ -145,7 +144,10 @@ async def _greet(lease: AcpxProcessLease, state_lock: int) -> WrappedProcess:
 
 async def _next_byte(control: socket.socket) -> list[int]:
     """Wait for it, and return the descriptors that came with it."""
-    while True:
-        await anyio.wait_readable(control)
-        with suppress(BlockingIOError):
-            return socket.recv_fds(control, 1, len(Pipes._fields))[1]
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(control.fileno(), readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(control.fileno())
+    return socket.recv_fds(control, 1, len(Pipes._fields))[1]

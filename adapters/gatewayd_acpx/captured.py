@@ -3,9 +3,8 @@
 import asyncio
 import signal
 
-import anyio
-
 from gatewayd.errors import GatewayError
+from gatewayd.tasks import at_most
 from gatewayd_acpx.wrapped import WrappedProcess
 
 _MAX_BYTES = 8 * 1024 * 1024
@@ -26,7 +25,7 @@ class CapturedOutput:
         process.channel.writer.close()  # or a start-up file that asks a question would wait for the answer
         event, number = await process.next_report()
         self.status = number if event == "exited" else -signal.SIGKILL  # nothing else ends a wrapper first
-        with anyio.move_on_after(_LAST_OUTPUT_SECONDS):
+        async with at_most(_LAST_OUTPUT_SECONDS):
             await self._ended.wait()
             await process.stderr.ended.wait()
 

@@ -9,7 +9,6 @@ import uuid
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, field
 
-import anyio
 import structlog
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from gatewayd.backend import BackendHost, Bookmark, Captured, Launch, OpenedSess
 from gatewayd.codec import decode_as, encode_record
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json
-from gatewayd.tasks import Tasks, now_ms, outcome_of
+from gatewayd.tasks import Tasks, at_most, now_ms, outcome_of
 from gatewayd_acpx import adoption
 from gatewayd_acpx.captured import CapturedOutput
 from gatewayd_acpx.lease import LEASE_VARIABLE, AcpxProcessLease, ProcessId, command_hash
@@ -66,7 +65,7 @@ class AcpxLifecycleController:
     async def launch(self, launch: Launch, session_key: str | None, events: RuntimeEvents) -> AcpxRuntime:
         async with self._started(launch, session_key, events) as held:
             timeout = self._host.settings.current.runtime.start_timeout
-            with anyio.move_on_after(timeout):
+            async with at_most(timeout):
                 held.watcher = self._tasks.spawn(held.runtime.watch())
                 await held.runtime.initialize()
                 log.info("lease.opened", lease_id=held.lease.lease_id, session=session_key, pid=held.lease.root_pid)
@@ -76,7 +75,7 @@ class AcpxLifecycleController:
     async def capture(self, launch: Launch, seconds: float, stdin: bytes) -> Captured:
         output = CapturedOutput()
         async with self._started(launch, None, output) as held:
-            with anyio.move_on_after(seconds):
+            async with at_most(seconds):
                 await output.until_exit(held.process, stdin)
             await self.close_session(held.lease.lease_id, discard_persistent_state=True, reason="command-ended")
         return Captured(output.status, b"".join(output.lines).removesuffix(b"\n"), held.process.stderr.tail)
@@ -151,10 +150,10 @@ class AcpxLifecycleController:
         return await asyncio.gather(*(self._adopt(bookmark, proven.get(bookmark.lease_id)) for bookmark in bookmarks))
 
     async def reap_startup_orphans(self, reason: str = "startup-orphan") -> None:
-        async with anyio.create_task_group() as group:
+        async with asyncio.TaskGroup() as group:
             for lease in self._unsettled():
                 if lease.lease_id not in self._held:
-                    group.start_soon(self._reap, lease, reason)
+                    group.create_task(self._reap(lease, reason))
         self._host.leases.expire(now_ms() - _RETENTION_MS)
 
     async def verify_owned_tree(self, lease: AcpxProcessLease) -> OwnedTree | None:
@@ -247,7 +246,7 @@ class AcpxLifecycleController:
             self._update(held, root_pid=pid, root_start=root.start, process_group_id=pid)
         await outcome_of(held.connecting)
         timeout = self._host.settings.current.runtime.start_timeout
-        with anyio.move_on_after(timeout):
+        async with at_most(timeout):
             self._update(held, agent_pid=await process.release(program, launch, held.lease.marks, self._grace))
             return
         raise GatewayError("start_timeout", f"Agent {launch.agent_id!r} did not start within {timeout:g} s.")
@@ -261,7 +260,7 @@ class AcpxLifecycleController:
             held.before_login = None
             if held.watcher:
                 held.runtime.hang_up(GatewayError("runtime_closed", f"The agent was closed ({reason})."))
-                with anyio.move_on_after(0 if discard_persistent_state else _SAVE_STATE_SECONDS):
+                async with at_most(0 if discard_persistent_state else _SAVE_STATE_SECONDS):
                     await held.runtime.agent_ended.wait()
             lease = await self._reap(held.lease, reason, held.started)
         finally:

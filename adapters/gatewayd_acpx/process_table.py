@@ -10,9 +10,8 @@ from typing import Protocol
 lazy import subprocess
 
 import psutil
-from anyio import to_thread
 
-from gatewayd.tasks import Tasks, outcome_of
+from gatewayd.tasks import Tasks, in_thread, outcome_of
 from gatewayd_acpx.lease import INSTANCE_VARIABLE, LEASE_VARIABLE, ProcessId
 from gatewayd_acpx.ownership import ProcessFacts, Snapshot
 from gatewayd_wrapper import wrapper
@@ -129,7 +128,7 @@ class SystemProcessTable:
         async with self._scanning:
             self._next = None
             try:
-                return await to_thread.run_sync(self._scan, self._since)
+                return await in_thread(self._scan, self._since)
             except OSError as error:
                 return error
 

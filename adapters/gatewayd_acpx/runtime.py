@@ -5,7 +5,6 @@ import os
 import signal
 from typing import Any
 
-import anyio
 import structlog
 
 from gatewayd import __version__
@@ -16,6 +15,7 @@ from gatewayd.paths import Paths
 from gatewayd.redaction import keys_of, named_values, without_keys, without_known_keys
 from gatewayd.rpc.peer import Request
 from gatewayd.shapes import Json, dig, objects
+from gatewayd.tasks import at_most
 from gatewayd_acpx.agent_peer import AgentPeer
 from gatewayd_acpx.spool import remove_spool
 from gatewayd_acpx.traits import ANY_SESSION_FAILURE, LOST_SESSION
@@ -249,7 +249,7 @@ class AcpxRuntime:
         try:
             await asyncio.wait([report, output], return_when=asyncio.FIRST_COMPLETED)
             await until_unlocked(self._host)  # its last answer lies unread meanwhile
-            with anyio.move_on_after(_LAST_OUTPUT_SECONDS):
+            async with at_most(_LAST_OUTPUT_SECONDS):
                 await asyncio.wait([report])
                 self.agent_ended.set()
                 await asyncio.wait([output])

@@ -9,8 +9,8 @@ import shutil
 import socket
 import subprocess
 import sys
-from importlib import resources
 from itertools import chain
+from pathlib import Path
 
 from gatewayd.backend import Launch
 from gatewayd.errors import GatewayError
@@ -18,6 +18,7 @@ from gatewayd.paths import write_private
 from gatewayd_acpx.catalogue import how_to_install
 from gatewayd_acpx.lease import ProcessId
 from gatewayd_acpx.pipes import PipeChannel, Pipes, StderrTail, for_transport
+from gatewayd_wrapper import wrapper
 from gatewayd_wrapper.wrapper import message, read_message
 
 _PIPE_BYTES = 1024 * 1024
@@ -27,7 +28,7 @@ _MAX_REPORT_BYTES = 1 << 30  # a note comes back whole
 def install_wrapper(wrapper_root: str) -> str:
     os.makedirs(wrapper_root, mode=0o700, exist_ok=True)
     path = os.path.join(wrapper_root, "wrapper.py")
-    write_private(path, (resources.files("gatewayd_wrapper") / "wrapper.py").read_bytes())
+    write_private(path, Path(wrapper.__file__).read_bytes())
     return path
 
 

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from anyio import to_thread
 from msgspec import Meta
 
 from gatewayd.api.call import Call
@@ -13,6 +12,7 @@ from gatewayd.config import DEFAULT_ADDRESS
 from gatewayd.control.diagnosis import check_files
 from gatewayd.control.starter import check_starter
 from gatewayd.gateway import Gateway
+from gatewayd.tasks import in_thread
 
 
 class Checks(Model):
@@ -27,8 +27,8 @@ class CheckParams(Params, kw_only=True):
 async def check_gateway(call: Call, params: CheckParams) -> Checks:
     """Check the config, permissions, disk, database, port and notifiers. `notify` sends each notifier a test."""
     gateway = call.gateway
-    checks = await to_thread.run_sync(check_files, gateway.paths, gateway.settings.current)
-    inherited = await to_thread.run_sync(check_starter) if gateway.started_by_client else []
+    checks = await in_thread(check_files, gateway.paths, gateway.settings.current)
+    inherited = await in_thread(check_starter) if gateway.started_by_client else []
     notifiers = await gateway.notifier_checks.check(call.client.env, send=params.notify)
     return Checks([*checks, _check_port(gateway), *notifiers, *inherited])
 

@@ -1,6 +1,7 @@
-"""The command line of `gatewayd acp` and `gatewayd mcp`, and the names that the bridge shares with the daemon."""
+"""The command line of `gatewayd acp`, `mcp` and `serve`, and the names that the bridge shares with the daemon."""
 
 import argparse
+lazy from collections.abc import Callable
 
 LOGIN_MARKER = "--gatewayd-login"
 POSITION = "_gatewayd/position"
@@ -19,6 +20,11 @@ def _parser(command: str, description: str, usage: str | None = None) -> argpars
         formatter_class=lambda prog: argparse.HelpFormatter(prog, width=100, max_help_position=30),
     )
     parser.add_argument("--state-dir", metavar="DIR", help="the state directory (GATEWAYD_STATE_DIR)")
+    return parser
+
+
+def _client_parser(command: str, description: str, usage: str | None = None) -> argparse.ArgumentParser:
+    parser = _parser(command, description, usage)
     parser.add_argument("--config", metavar="FILE", help="the config, if the daemon has to start (GATEWAYD_CONFIG)")
     parser.add_argument("--url", help="a remote gateway, ws://… or wss://… (GATEWAYD_URL)")
     parser.add_argument("--token-file", metavar="FILE", help="its token (or the token itself in GATEWAYD_TOKEN)")
@@ -26,7 +32,7 @@ def _parser(command: str, description: str, usage: str | None = None) -> argpars
 
 
 def parse_acp(arguments: list[str]) -> argparse.Namespace:
-    parser = _parser("acp", "Speak ACP on stdio, for an editor.", "%(prog)s [options] [-- COMMAND…]")
+    parser = _client_parser("acp", "Speak ACP on stdio, for an editor.", "%(prog)s [options] [-- COMMAND…]")
     parser.add_argument("--agent", metavar="ID", help="the agent; see `gatewayd agents`")
     parser.add_argument("--session", metavar="KEY", help="new sessions join or create this one")
     parser.add_argument("--session-label", metavar="LABEL", help="new sessions join the one with this label")
@@ -40,9 +46,26 @@ def parse_acp(arguments: list[str]) -> argparse.Namespace:
 
 
 def parse_mcp(arguments: list[str]) -> argparse.Namespace:
-    parser = _parser("mcp", "Serve the session tools over MCP on stdio. Every agent is given this server.")
+    parser = _client_parser("mcp", "Serve the session tools over MCP on stdio. Every agent is given this server.")
     parser.add_argument("--session", metavar="KEY", help="act for this session; inside an agent, always its own")
     return parser.parse_args(arguments)
+
+
+def parse_serve(arguments: list[str], check_address: Callable[[str], object]) -> argparse.Namespace:
+    parser = _parser("serve", "Run the daemon in the foreground.")
+    parser.add_argument("--config", metavar="FILE", help="the config file (GATEWAYD_CONFIG)")
+    parser.add_argument("--listen", metavar="HOST:PORT|off", help="where to serve the WebSocket and the console")
+    parser.add_argument("--console-link", action="store_true", help="print one even though stdout is not a terminal")
+    parser.add_argument("--background", action="store_true", help="return once it is ready, and log to a file")
+    parser.add_argument("--log-level", choices=["debug", "info", "warning", "error"], default="info")
+    # Daemons of other versions run this, so it must stay.
+    parser.add_argument("--check-restart", action="store_true", help=argparse.SUPPRESS)
+    given = parser.parse_args(arguments)
+    try:
+        check_address(given.listen or "off")
+    except ValueError as error:
+        parser.error(f"argument --listen: {error}")
+    return given
 
 
 def _split(arguments: list[str], separator: str) -> tuple[list[str], list[str] | None]:

@@ -12,11 +12,10 @@ lazy import subprocess
 from gatewayd.client.link import Link, SocketLink, Unreachable
 from gatewayd.client.lock_holder import NOT_LISTENING, suspension, why_not_listening
 from gatewayd.client.process_facts import inside_agent_tree
-from gatewayd.errors import GatewayError
+from gatewayd.errors import ALREADY_RUNNING_STATUS, GatewayError
 from gatewayd.paths import Paths, open_private
 lazy from gatewayd.client.remote import WebSocketLink
 
-ALREADY_RUNNING_STATUS = 3
 START_SECONDS = 30
 _DOUBT_SECONDS = 2  # what lasts this long is no passing moment of a daemon that starts, or that binds its socket again
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.005, 0.1

@@ -1,10 +1,10 @@
 """A restart: the daemon waits for a good moment to hand over, and passes on what only its memory holds."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-import anyio
 import msgspec
 
 from gatewayd.codec import Model, decode_as, encode
@@ -24,6 +24,7 @@ from gatewayd.control.sessions.packing import Packed, pack, unpack
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.errors import ParseError, Refused
 from gatewayd.store.gate import WriteGate
+from gatewayd.tasks import at_most
 
 _WAIT_SECONDS = 15
 _NOTIFYING_SECONDS = 5  # of that wait; a notifier that hangs gets no more
@@ -73,9 +74,9 @@ class Succession:
         try:
             self.spares.drop_all("restart")
             self.keeper.renew_notes()
-            sent_by = anyio.current_time() + _NOTIFYING_SECONDS
-            with anyio.move_on_after(_WAIT_SECONDS):
-                while not self._is_a_good_moment() or (anyio.current_time() < sent_by and self.outbox.is_busy):
+            sent_by = time.monotonic() + _NOTIFYING_SECONDS
+            async with at_most(_WAIT_SECONDS):
+                while not self._is_a_good_moment() or (time.monotonic() < sent_by and self.outbox.is_busy):
                     await asyncio.sleep(0.01)
             self._check_nothing_would_be_lost()
             self.scheduler.store_endings_and_wake_parents()

@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 from datetime import datetime
 
-import anyio
 import structlog
 
 from gatewayd.access.client import Client
@@ -23,6 +22,7 @@ from gatewayd.names import clean_name, clean_title, existing_directory, no_such_
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import Identity
 from gatewayd.store.threads import ThreadRows
+from gatewayd.tasks import at_most
 
 LISTING_SECONDS = 30
 
@@ -53,12 +53,11 @@ class Threads:
         if not await self._can(client, "sessionCapabilities", "list"):
             return []
         found: dict[str, Json] = {}
-        async with self.logins.process_for(client, attached, reads_only=True) as runtime:
-            with anyio.move_on_after(LISTING_SECONDS):
-                for directory in dict.fromkeys((cwd, cwd and os.path.realpath(cwd))):
-                    found |= {info["sessionId"]: info for info in await runtime.threads(directory)}
-                self._take_titles(client, found)
-                return [info for thread_id, info in found.items() if self._is_news(client, thread_id)]
+        async with self.logins.process_for(client, attached, reads_only=True) as runtime, at_most(LISTING_SECONDS):
+            for directory in dict.fromkeys((cwd, cwd and os.path.realpath(cwd))):
+                found |= {info["sessionId"]: info for info in await runtime.threads(directory)}
+            self._take_titles(client, found)
+            return [info for thread_id, info in found.items() if self._is_news(client, thread_id)]
         raise GatewayError("agent_timeout", f"The agent did not list its threads within {LISTING_SECONDS} s.")
 
     async def unadopted_if_possible(self, client: Client, cwd: str | None, attached: list[Session]) -> list[Json]:

@@ -1,10 +1,9 @@
 """What the daemon does on a timer."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-
-import anyio
 
 from gatewayd.daemon import heap
 from gatewayd.gateway import Gateway
@@ -30,15 +29,15 @@ class Housekeeping:
 
     async def run(self) -> None:
         heap.reuse_freed_memory()
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._repeat, self._sync_store, _SYNC_SECONDS)
-            group.start_soon(self._repeat, self._free_idle_processes, _TICK_SECONDS)
-            group.start_soon(self._repeat, self._tidy, _TIDY_SECONDS)
-            group.start_soon(self._repeat, self._gateway.packer.pack_what_rests, _UPKEEP_SECONDS)
-            group.start_soon(self._repeat, self._gateway.indexer.index_what_rests, _UPKEEP_SECONDS)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._repeat(self._sync_store, _SYNC_SECONDS))
+            group.create_task(self._repeat(self._free_idle_processes, _TICK_SECONDS))
+            group.create_task(self._repeat(self._tidy, _TIDY_SECONDS))
+            group.create_task(self._repeat(self._gateway.packer.pack_what_rests, _UPKEEP_SECONDS))
+            group.create_task(self._repeat(self._gateway.indexer.index_what_rests, _UPKEEP_SECONDS))
             while True:
                 due = time.monotonic() + _TICK_SECONDS
-                await anyio.sleep(_TICK_SECONDS)
+                await asyncio.sleep(_TICK_SECONDS)
                 self._lateness.append(max(0, time.monotonic() - due))
 
     async def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: float) -> None:
@@ -48,8 +47,8 @@ class Housekeeping:
                 await chore()
             except Exception as error:
                 explain(error)
-                await anyio.sleep(1)
-            await anyio.sleep(seconds)
+                await asyncio.sleep(1)
+            await asyncio.sleep(seconds)
 
     async def _sync_store(self) -> None:
         gateway = self._gateway

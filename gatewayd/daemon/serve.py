@@ -7,7 +7,6 @@ import os
 import sqlite3
 from collections.abc import Awaitable, Callable
 
-import anyio
 import structlog
 import uvloop
 
@@ -127,11 +126,12 @@ class _Daemon:
         try:
             await start(self)
             notify_systemd("READY=1")
-            async with anyio.create_task_group() as group:
-                for chore in (self._housekeeping.run, self._restarter.run, self._stop_if_state_is_lost):
-                    group.start_soon(chore)
+            async with asyncio.TaskGroup() as group:
+                chores = (self._housekeeping.run(), self._restarter.run(), self._stop_if_state_is_lost())
+                running = list(map(group.create_task, chores))
                 await self.gateway.stop_requested.wait()
-                group.cancel_scope.cancel()
+                for task in running:
+                    task.cancel()
         finally:
             await self._stop()
 

@@ -11,8 +11,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
-from anyio import to_thread
-
 from gatewayd.errors import StartupError
 from gatewayd.paths import open_private
 from gatewayd.store.failures import cannot_open, full_error, unreadable
@@ -20,7 +18,7 @@ from gatewayd.store.gate import WriteGate
 from gatewayd.store.reserve import Reserve
 from gatewayd.store.schema import MIGRATIONS
 from gatewayd.store.space import free_bytes
-from gatewayd.tasks import give_way
+from gatewayd.tasks import give_way, in_thread
 
 _WAL_PAGES = 8192  # starting the WAL over stalls the loop for an fsync or three, so not before 32 MiB
 _SMALL_STEP_PAGES = 256
@@ -141,7 +139,7 @@ class Database:
             _checkpoint(self._connection)
             raise
         self._checkpointed_changes = self._connection.total_changes
-        return await to_thread.run_sync(_checkpoint, self._checkpointer)
+        return await in_thread(_checkpoint, self._checkpointer)
 
     async def make_room(self) -> None:
         """For a deletion, after a write has failed. It holds up the loop, so that the next write can reuse the WAL."""

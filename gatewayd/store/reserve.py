@@ -3,10 +3,9 @@
 import os
 from contextlib import suppress
 
-from anyio import to_thread
-
 from gatewayd.paths import open_private
 from gatewayd.store.space import free_bytes
+from gatewayd.tasks import in_thread
 
 _UNIT_BYTES = 256 * 1024
 _MOST_BYTES = 16 * 1024 * 1024
@@ -32,7 +31,7 @@ class Reserve:
         with suppress(OSError):
             missing = wanted - self._size()
             if missing < 0 or (missing and self._free_bytes() >= missing + 2 * wanted):
-                await to_thread.run_sync(self._resize, wanted)
+                await in_thread(self._resize, wanted)
 
     def _resize(self, size: int) -> None:
         with open(self._path, "ab", opener=open_private) as file:

@@ -13,8 +13,7 @@ _CONTEXT.set_forkserver_preload(
     [
         __name__,
         "gatewayd.__main__",
-        "gatewayd.cli.main",
-        "gatewayd.cli.commands.serve",
+        "gatewayd.daemon.main",
         "gatewayd.daemon.serve",
         "gatewayd_acpx.backend",
     ]

@@ -5,7 +5,7 @@ import plistlib
 import re
 from typing import Protocol
 
-from gatewayd.client.target import ALREADY_RUNNING_STATUS
+from gatewayd.errors import ALREADY_RUNNING_STATUS
 
 _STOP_SECONDS = 30
 # Only a user's manager sets MANAGERPID. This kills itself too, hence the `-` before it.

@@ -1,7 +1,5 @@
 """Who gets a process at `max_runtimes`: who gives way, who waits, and who is refused."""
 
-import anyio
-
 from gatewayd.access.client import Login
 from gatewayd.backend import Launch, Runtime
 from gatewayd.control.agents.eviction import Eviction
@@ -10,7 +8,7 @@ from gatewayd.control.agents.spares import Spares
 from gatewayd.control.agents.supervisor import Supervisor
 from gatewayd.control.agents.unclaimed import Unclaimed
 from gatewayd.control.sessions.session import Session
-from gatewayd.tasks import Clock
+from gatewayd.tasks import Clock, at_most
 
 DEADLOCK_SECONDS = 5  # a parent that has just spawned may be about to end its turn
 _LOOK_AGAIN_SECONDS = 0.5  # nothing tells when an agent falls quiet, or the limit is raised
@@ -85,7 +83,7 @@ class Capacity:
                     "one. End your turn to await a sub-agent, which frees yours, or raise `runtime.max_runtimes`."
                 )
             looks_again = self._ahead_of(session) == 0 or (session and session.record.owner.lineage)
-            with anyio.move_on_after(_LOOK_AGAIN_SECONDS if looks_again else None):
+            async with at_most(_LOOK_AGAIN_SECONDS if looks_again else None):
                 await self._processes.next_change()
 
     async def _someone_gives_way(self, session: Session | None, at_no_loss: bool) -> bool:

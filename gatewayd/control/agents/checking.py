@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import anyio
-
 from gatewayd.access.client import Client
 from gatewayd.backend import Backend, Launch, Runtime
 from gatewayd.checks import Check
@@ -21,6 +19,7 @@ from gatewayd.control.agents.unclaimed import Unclaimed, give_events_to
 from gatewayd.errors import AUTH_REQUIRED, GatewayError, LoginNeeded, RemoteError
 from gatewayd.shapes import dig, objects
 from gatewayd.store.threads import ThreadRows
+from gatewayd.tasks import at_most
 
 _ACCOUNT_SECONDS = 6  # Claude gives its own look at the account 5
 
@@ -52,13 +51,13 @@ class AgentChecks:
         launch = self.launcher.launch(self.catalogue.resolve(agent_id), None, client.cwd or "/", client.env, {})
         name, runtime = f"agent {launch.agent_id}", None
         try:
-            with anyio.move_on_after(seconds) as starting:
+            async with at_most(seconds) as starting:
                 runtime = await self.capacity.start(launch)
                 give_events_to(runtime, report := _AccountReport())
                 opening = {"cwd": launch.cwd, "mcpServers": []}
                 opened = await self.backend.ensure_session(runtime, f"doctor:{uuid.uuid4()}", opening, None)
                 self.threads.bury(opened.session_id)  # some agents list a session that was never prompted
-            if runtime is None or starting.cancelled_caught:
+            if runtime is None or starting.expired():
                 step = "session/new" if runtime else "initialize"
                 message = f"It did not answer {step} within {seconds:g} s. Does its command speak ACP on stdio?"
                 return Check(name, "failed", message, "start_timeout")
@@ -75,11 +74,12 @@ class AgentChecks:
 async def _is_logged_out(runtime: Runtime, report: _AccountReport) -> bool:
     """Claude opens a session with no account, and fails only at the first prompt. Silence is not a no."""
     capabilities = runtime.info.get("agentCapabilities")
-    with anyio.move_on_after(_ACCOUNT_SECONDS), suppress(RemoteError):
-        if dig(capabilities, "auth", "status") is not None:
-            return bool(dig(await runtime.request("auth/status", {}), "state") == "unauthenticated")
-        if dig(capabilities, "_meta", "authStatus") is not None:
-            await report.heard.wait()
+    with suppress(RemoteError):
+        async with at_most(_ACCOUNT_SECONDS):
+            if dig(capabilities, "auth", "status") is not None:
+                return bool(dig(await runtime.request("auth/status", {}), "state") == "unauthenticated")
+            if dig(capabilities, "_meta", "authStatus") is not None:
+                await report.heard.wait()
     return report.kind == "none"
 
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
-from anyio import to_thread
-
 from gatewayd.access.client import ELICIT, FILE_CAPABILITIES, READ_FILE, WRITE_FILE, Client, answer_for_nobody
 from gatewayd.control.agents.files import serve_from_disk
 from gatewayd.control.agents.keeping import Keeper
@@ -21,6 +19,7 @@ from gatewayd.control.sessions.session import Viewer
 from gatewayd.errors import Disconnected, GatewayError, InvalidParams, RemoteError, RequestCancelled
 from gatewayd.shapes import Json, RequestId, dig
 from gatewayd.store.records import RequestRecord
+from gatewayd.tasks import in_thread
 
 ELICITATION_COMPLETE = "elicitation/complete"
 REPEATABLE = (REQUEST_PERMISSION, READ_FILE, ELICIT)  # anything else may have changed something
@@ -133,7 +132,7 @@ class AgentRequests:
         record = self.agent.session.record
         directories = (record.cwd, *record.additional_directories)
         umask = self.agent.runtime.launch.env.settings.umask
-        return await to_thread.run_sync(serve_from_disk, method, params, directories, umask)
+        return await in_thread(serve_from_disk, method, params, directories, umask)
 
 
 def _to_store(method: str, params: Any) -> Any:

@@ -4,8 +4,6 @@ import shlex
 import sys
 from contextlib import suppress
 
-import anyio
-
 from gatewayd.access.withheld import shows_terminals
 from gatewayd.backend import Backend, CannotRestore, OpenedSession, RestoreFailed
 from gatewayd.config import Settings
@@ -19,6 +17,7 @@ from gatewayd.control.sessions.registry import Sessions
 from gatewayd.errors import GatewayError
 from gatewayd.shapes import Json, objects
 from gatewayd.store.records import Identity, SessionRecord
+from gatewayd.tasks import at_most
 
 TOOLS_SERVER = "gatewayd"
 
@@ -45,7 +44,7 @@ class Restorer:
     async def open(self, agent: LiveAgent, brought: Brought) -> Json:
         """Return the agent's response."""
         timeout = self._settings.current.runtime.start_timeout
-        with anyio.move_on_after(timeout):
+        async with at_most(timeout):
             await self._accounts.set_up(agent.runtime, brought.login)
             opened = await self._restore_or_begin(agent, brought)
             self._options.note_opened(agent, opened.response)

@@ -6,13 +6,12 @@ import sqlite3
 import time
 
 import structlog
-from anyio import to_thread
 
 from gatewayd.store.batch import Batch
 from gatewayd.store.blocks import LARGEST_BYTES, open_block, pack_blocks
 from gatewayd.store.journal import Unpacked
 from gatewayd.store.store import Store
-from gatewayd.tasks import give_way
+from gatewayd.tasks import give_way, in_thread
 
 # How long a journal must have rested, and how many stored bytes are then worth packing.
 _SOON, _MUCH_BYTES = 2, 256 * 1024
@@ -65,7 +64,7 @@ class Packer:
     async def _step(self, session: int, rest: Unpacked) -> int:
         """Return the seq from which to go on."""
         batches = await self._read(session, rest)
-        blocks = await to_thread.run_sync(pack_blocks, batches) if batches else []
+        blocks = await in_thread(pack_blocks, batches) if batches else []
         if len(blocks) > 1 and rest.blocks_end <= blocks[-2].last_seq < blocks[-1].last_seq < rest.through:
             blocks.pop()  # the next step can fill it
         await self._store.database.gate.opened()

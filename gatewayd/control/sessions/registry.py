@@ -6,8 +6,6 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from anyio import to_thread
-
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.feed import Draft, Feed
 from gatewayd.control.transcript.loose_ends import LooseEnds
@@ -24,7 +22,7 @@ from gatewayd.store.records import (
 )
 from gatewayd.store.sessions import Position, Query
 from gatewayd.store.store import Store
-from gatewayd.tasks import now_ms
+from gatewayd.tasks import in_thread, now_ms
 
 _PREFIX_CANDIDATES = 1000
 _ENTRIES_PER_ROW = 100
@@ -79,7 +77,7 @@ class Sessions:
             real = os.path.realpath(cwd)
             return (cwd, *(each for each in stored if each != cwd and os.path.realpath(each) == real))
 
-        return await to_thread.run_sync(compare, abandon_on_cancel=True)
+        return await in_thread(compare, may_hang=True)
 
     def in_use(self) -> list[Session]:
         return list(self._in_use.values())

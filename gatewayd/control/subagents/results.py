@@ -3,8 +3,6 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-import anyio
-
 from gatewayd.codec import Model
 from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.runs.scheduler import Scheduler
@@ -14,6 +12,7 @@ from gatewayd.control.transcript.excerpts import read_answer
 from gatewayd.control.transcript.pages import MESSAGE_BYTES
 from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord, RunStatus
+from gatewayd.tasks import at_most
 
 
 class Outcome(Model, kw_only=True, omit_defaults=True):
@@ -41,7 +40,7 @@ class Results:
                 is_a_person = caller.session is None and caller.client.role == "operator"
                 session.waiters += is_a_person
                 try:
-                    with anyio.move_on_after(seconds):
+                    async with at_most(seconds):
                         await run.ended.wait()
                 finally:
                     session.waiters -= is_a_person

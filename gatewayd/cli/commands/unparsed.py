@@ -1,8 +1,9 @@
-"""`acp` and `mcp`, for help and completion. `__main__` starts them before click loads; they parse their own options."""
+"""Commands that parse their own arguments, and are here to be listed and completed."""
 
 import click
 
 lazy from gatewayd.client import bridge, mcp_pipe
+lazy from gatewayd.daemon import main as daemon
 
 _PASS_THROUGH = {"ignore_unknown_options": True, "help_option_names": []}
 
@@ -19,3 +20,10 @@ def acp(arguments: tuple[str, ...]) -> None:
 def mcp(arguments: tuple[str, ...]) -> None:
     """Serve the session tools over MCP on stdio."""
     mcp_pipe.main(list(arguments))
+
+
+@click.command(context_settings=_PASS_THROUGH)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def serve(arguments: tuple[str, ...]) -> None:
+    """Run the daemon in the foreground."""
+    daemon.main(list(arguments))
