@@ -87,7 +87,7 @@ class PipeChannel(LineChannel):
     def begin_spool(self, spool: Spool, unhandled: Sequence[bytes]) -> None:
         """It begins with what has been read and has had no effect yet."""
         self.spool = spool
-        spool.append(b"".join([*unhandled, self._partial]))
+        spool.append(b"".join([*unhandled, self._unfinished_line()]))
         self._note_input()
 
     def resume_spool(self, spool: Spool) -> bool:
@@ -106,7 +106,7 @@ class PipeChannel(LineChannel):
 
     def end_unfinished_start(self) -> None:
         """A kill can cut one write short. Its prompt was never sent, and the agent's next line must stand alone."""
-        if self._partial.startswith(b"\0") and self.add_to_spool(b"\0\n"):
+        if self._unfinished_line().startswith(b"\0") and self.add_to_spool(b"\0\n"):
             self.data_received(b"\0\n")
 
     def close_spool(self) -> None:

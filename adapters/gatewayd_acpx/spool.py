@@ -10,6 +10,7 @@ import os
 import shutil
 import struct
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from gatewayd.paths import open_private
@@ -20,6 +21,7 @@ _INPUT = struct.Struct("<q?")  # the last prompt that was written whole; whether
 _SPLICE_F_NONBLOCK = 2
 _NO_ATIME = getattr(os, "O_NOATIME", 0)  # or each read would write the inode
 
+_freeing = ThreadPoolExecutor(1)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -88,7 +90,7 @@ class Spool:
             if wholly and self._starts[-1] < position == self.end:
                 self._begin_segment()
             while len(self._starts) > 1 and self._starts[1] <= position:
-                os.unlink(self._path(self._starts[0]))
+                self._remove(self._starts[0], self._starts[1] - self._starts[0])
                 del self._starts[0]
 
     def note_input(self, sent_prompt: int, is_torn: bool) -> None:
@@ -107,6 +109,15 @@ class Spool:
         full, self._segment = self._segment, self._open(self.end)
         self._starts.append(self.end)
         os.close(full)
+
+    def _remove(self, start: int, size: int) -> None:
+        """The kernel frees a file's pages at its last close, which need not hold up the loop."""
+        last_user = self._open(start) if size >= _SEGMENT_BYTES else None
+        try:
+            os.unlink(self._path(start))
+        finally:
+            if last_user is not None:
+                _freeing.submit(os.close, last_user)
 
     def _open(self, start: int) -> int:
         return open_private(self._path(start), os.O_RDWR | _NO_ATIME)

@@ -7,6 +7,7 @@ from typing import Protocol, cast
 
 from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, too_large
 
+LONG_BYTES = 256 * 1024  # such a message is written from where it lies, and not joined to its wrapping
 _WRITE_BUFFER_BYTES = 256 * 1024
 _CLOSE_SECONDS = 5
 
@@ -78,7 +79,7 @@ class LineChannel(Channel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._partial = bytearray()
+        self._partial: io.BytesIO | None = None  # unlike a bytearray, it gives up its bytes with no copy
         self._discarding = False
 
     def send(self, messages: Sequence[bytes]) -> None:
@@ -88,20 +89,22 @@ class LineChannel(Channel):
         parts = [after + b"\n" + before] * (2 * len(middles) + 1)
         parts[1::2] = middles
         parts[0], parts[-1] = before, b"%b\n%b\n" % (after, last) if last else after + b"\n"
-        self._write(b"".join(parts))
+        if len(middles[0]) < LONG_BYTES:
+            self._write(b"".join(parts))
+        elif not self.writer.is_closing():
+            self.writer.writelines(parts)
 
     def data_received(self, data: bytes) -> None:
-        lines = io.BytesIO(data).readlines()  # many times faster than `split`, unless the lines are very short
-        rest = b"" if data.endswith(b"\n") else lines.pop()
-        if lines and (self._partial or self._discarding):
-            self._extend(lines[0])
-            lines[0] = bytes(self._partial)
-            self._partial.clear()
-            self._discarding = False
+        start, end, lines = 0, data.rfind(b"\n") + 1, []
+        if end and (self._partial or self._discarding):
+            self._extend(memoryview(data)[: (start := data.find(b"\n") + 1)])
+            lines.append(self._unfinished_line())
+            self._partial, self._discarding = None, False
+        lines += io.BytesIO(data[start:end])  # many times faster than `split`, unless the lines are very short
         if lines:
             self.receiver.receive(lines)
-        if rest:
-            self._extend(rest)
+        if end < len(data):
+            self._extend(memoryview(data)[end:])
 
     def eof_received(self) -> bool:
         if self._partial:
@@ -109,12 +112,15 @@ class LineChannel(Channel):
         self.receiver.input_ended()
         return True  # `echo … | nc -U` still wants its answer
 
-    def _extend(self, piece: bytes) -> None:
+    def _unfinished_line(self) -> bytes:
+        return self._partial.getvalue() if self._partial else b""
+
+    def _extend(self, piece: memoryview) -> None:
         if self._discarding:
             return
-        self._partial += piece
-        if len(self._partial) - piece.endswith(b"\n") > MAX_MESSAGE_BYTES:
-            start = bytes(self._partial[:256])
-            self._partial.clear()
-            self._discarding = True
+        self._partial = self._partial or io.BytesIO()
+        self._partial.write(piece)
+        if self._partial.tell() - (piece[-1] == ord("\n")) > MAX_MESSAGE_BYTES:
+            start = self._unfinished_line()[:256]
+            self._partial, self._discarding = None, True
             self.receiver.reject(too_large(), start)

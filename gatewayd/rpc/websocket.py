@@ -13,7 +13,7 @@ from websockets.server import ServerProtocol
 
 from gatewayd.errors import MAX_MESSAGE_BYTES, GatewayError, ParseError
 from gatewayd.rpc.access import choose_subprotocol
-from gatewayd.rpc.channel import Channel
+from gatewayd.rpc.channel import LONG_BYTES, Channel
 
 HANDSHAKE_SECONDS = 10
 PING_SECONDS = 20
@@ -72,7 +72,10 @@ class WebSocketChannel(Channel):
             parts[:-1:2] = map(joints.__getitem__, lengths)
             parts[1::2] = middles
             parts[0] = parts[0].removeprefix(after)
-        self.writer.write(b"".join(parts))
+        if len(middles[0]) < LONG_BYTES:
+            self.writer.write(b"".join(parts))
+        else:
+            self.writer.writelines(parts)
 
     def close(self) -> None:
         if self._protocol.state is State.OPEN:

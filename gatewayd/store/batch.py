@@ -1,6 +1,7 @@
 """Entries that follow each other in a journal. store/journal.py describes their format."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Literal
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ class Batch(Struct, gc=False):
     at: int
     entries: list[bytes]
     kinds: Sequence[str] | None = None  # of each entry, while they are still known from reading it
+    packed: Future[bytes] | None = None  # its row, if that is being made ahead of the commit
 
     @property
     def first_seq(self) -> int:
@@ -26,4 +28,4 @@ class Batch(Struct, gc=False):
         if after < first and through >= self.last_seq:
             return self
         entries = self.entries[max(0, after + 1 - first) : max(0, through + 1 - first)]
-        return replace(self, last_seq=min(through, self.last_seq), entries=entries, kinds=None)
+        return replace(self, last_seq=min(through, self.last_seq), entries=entries, kinds=None, packed=None)

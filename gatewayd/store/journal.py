@@ -65,7 +65,8 @@ class Journal:
                 for write in writes:
                     write()
             for batch in batches:
-                row = (session << _SEQ_BITS | batch.last_seq, batch.role, batch.mixed, batch.at, pack(batch.entries))
+                packed = batch.packed.result() if batch.packed else pack(batch.entries)
+                row = (session << _SEQ_BITS | batch.last_seq, batch.role, batch.mixed, batch.at, packed)
                 self._db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", row)
         if batches:
             self.note_growth(session)

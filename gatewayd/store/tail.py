@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gatewayd.backend import Runtime
 from gatewayd.store.batch import Batch, Role
+from gatewayd.store.packing import pack_ahead
 
 _ROW_BYTES = 64 * 1024
 
@@ -32,6 +33,8 @@ class Tail:
             self.batches.append(batch)
             self.size += size
             self._row_bytes = size
+            if size > _ROW_BYTES:  # so it will not be lengthened
+                batch.packed = pack_ahead(batch.entries)
 
     def lengthen(self, role: Role, entries: list[bytes], size: int) -> bool:
         """Add to the last batch, if that has this role and the room."""

@@ -12,7 +12,7 @@ from gatewayd.store.journal import Journal
 from gatewayd.store.tail import Tail
 from gatewayd.tasks import Tasks, now_ms
 
-_TAIL_BYTES = 1024 * 1024
+_TAIL_BYTES = 4 * 1024 * 1024
 
 
 class Feed:
