@@ -242,6 +242,9 @@ class Backend(Protocol):
     ) -> OpenedSession:
         """Open a new agent session, or restore one. With `replay`, in the way that makes it send its history."""
 
+    async def fork_session(self, runtime: Runtime, session_key: str, params: Json, thread_id: str) -> OpenedSession:
+        """Open a copy of one of the agent's sessions."""
+
     def traits(self, agent_id: str, agent_name: str | None) -> Traits:
         """`agent_name` is from its `agentInfo`."""
 

@@ -19,6 +19,7 @@ from gatewayd.control.agents.inheritance import Inheritance
 from gatewayd.control.agents.keeping import Keeper
 from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.logins import Logins
+from gatewayd.control.agents.memories import Memories
 from gatewayd.control.agents.options import Options
 from gatewayd.control.agents.processes import Processes
 from gatewayd.control.agents.restoring import Restorer
@@ -29,6 +30,7 @@ from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.approvals.policy import Policy
 from gatewayd.control.changes import Changes
 from gatewayd.control.endings import Endings
+from gatewayd.control.forking import Forking
 from gatewayd.control.history.indexer import Indexer
 from gatewayd.control.history.packer import Packer
 from gatewayd.control.history.searching import Searching
@@ -117,7 +119,8 @@ class Gateway:
         self.eviction = eviction = Eviction(supervisor, approvals, backend, settings, clock)
         self.capacity = capacity = Capacity(processes, spares, supervisor, eviction, clock)
         self.logins = logins = Logins(capacity, spares, supervisor, launcher, environments, accounts, brought, keeper)
-        restorer = Restorer(backend, sessions, options, accounts, settings, paths.state_dir)
+        memories = Memories(backend, sessions, accounts, store.threads)
+        restorer = Restorer(backend, sessions, options, accounts, memories, settings, paths.state_dir)
         self.waker = waker = Waker(
             supervisor,
             capacity,
@@ -168,6 +171,7 @@ class Gateway:
         self.opening = Opening(sessions, brought, supervisor, waker, options, self.endings)
         self.changes = Changes(sessions, supervisor, waker, options, self.endings)
         self.threads = Threads(store.threads, sessions, launcher, logins, supervisor, self.opening, self.endings)
+        self.forking = Forking(store, sessions, brought, policy, options, memories, waker, ledger, self.endings, tasks)
         self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
         self.usage = Usage(store)
         self._succession = Succession(
@@ -184,7 +188,7 @@ class Gateway:
             recovery,
             outbox,
         )
-        self.transfers = Transfers(store, sessions, catalogue, scheduler, tasks)
+        self.transfers = Transfers(store, sessions, catalogue, self.endings, tasks)
 
     def console_url(self) -> str | None:
         """For a link that may be opened on another device."""

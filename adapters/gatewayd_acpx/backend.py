@@ -44,6 +44,9 @@ class AcpxBackend:
     ) -> OpenedSession:
         return await self._controller.ensure_session(runtime.lease_id, session_key, params, resume_session_id, replay)
 
+    async def fork_session(self, runtime: Runtime, session_key: str, params: Json, thread_id: str) -> OpenedSession:
+        return await self._controller.assign(runtime.lease_id, session_key).fork_session(thread_id, params)
+
     def traits(self, agent_id: str, agent_name: str | None) -> Traits:
         return traits_of(agent_id, agent_name)
 

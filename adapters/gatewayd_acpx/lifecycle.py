@@ -123,12 +123,17 @@ class AcpxLifecycleController:
     async def ensure_session(
         self, lease_id: str, session_key: str, params: Json, resume_session_id: str | None, replay: bool
     ) -> OpenedSession:
-        held = self._live(lease_id)
-        if held.lease.session_key != session_key:  # first: the agent's MCP servers connect while it opens the session
-            self._update(held, session_key=session_key)
+        runtime = self.assign(lease_id, session_key)
         if resume_session_id is None:
-            return await held.runtime.new_session(params)
-        return await held.runtime.restore_session(resume_session_id, params, replay)
+            return await runtime.new_session(params)
+        return await runtime.restore_session(resume_session_id, params, replay)
+
+    def assign(self, lease_id: str, session_key: str) -> AcpxRuntime:
+        """Before the session is opened, as the agent's MCP servers connect during that."""
+        held = self._live(lease_id)
+        if held.lease.session_key != session_key:
+            self._update(held, session_key=session_key)
+        return held.runtime
 
     def cancel_turn(self, lease_id: str) -> None:
         if held := self._held.get(lease_id):

@@ -24,7 +24,7 @@ from gatewayd_acpx.wrapped import WrappedProcess
 _LAST_OUTPUT_SECONDS = 0.5  # a child may hold the dead agent's stdout open for ever
 _LOCK_POLL_SECONDS = 0.05
 _MAX_PAGES = 200
-_MAY_HOLD_KEYS = ("authenticate", "providers/set", "session/new", "session/load", "session/resume")
+_MAY_HOLD_KEYS = ("authenticate", "providers/set", "session/new", "session/load", "session/resume", "session/fork")
 _NATIVE_ID_NAMES = ("agentSessionId", "sessionId", "threadId")
 
 log = structlog.get_logger()
@@ -190,6 +190,23 @@ class AcpxRuntime:
         response = await self.request("session/new", params)
         if not isinstance(session_id := dig(response, "sessionId"), str):
             raise GatewayError("agent_protocol", "The agent answered session/new without a `sessionId`.")
+        return self._opened(session_id, response)
+
+    async def fork_session(self, original_id: str, params: Json) -> OpenedSession:
+        if not (self.can_restore and dig(self.info, "agentCapabilities", "sessionCapabilities", "fork") is not None):
+            raise GatewayError("cannot_fork", "The agent cannot fork a session and restore it later.")
+        self.peer.session_id = original_id
+        answer = self.start_request("session/fork", {**params, "sessionId": original_id})
+        self.peer.session_id, self.replaying = (
+            None,
+            True,
+        )  # it may replay the history, under an id still unknown
+        try:
+            response = await answer
+        finally:
+            self.replaying = False
+        if not _is_id(session_id := dig(response, "sessionId")) or session_id == original_id:
+            raise GatewayError("agent_protocol", "The agent answered session/fork without a new `sessionId`.")
         return self._opened(session_id, response)
 
     async def restore_session(self, session_id: str, params: Json, replay: bool) -> OpenedSession:

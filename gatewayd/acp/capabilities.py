@@ -17,8 +17,8 @@ _REWRITTEN = frozenset({"config_option_update", "available_commands_update"})
 _DEPEND_ON_THE_CLIENT = frozenset({*OWN_KINDS, *GATED_KINDS, *_REWRITTEN})
 
 # No `close`: Zed sends it whenever a thread's view goes away, and ACP says that it cancels the turn.
-_PROVIDED: Json = {"list": {}, "resume": {}, "delete": {}, "title": {}}
-# Others, such as `fork`, make or change sessions behind the journal's back.
+_PROVIDED: Json = {"list": {}, "resume": {}, "delete": {}, "title": {}, "fork": {}}
+# Others, such as `rewind`, make or change sessions behind the journal's back.
 _FROM_AGENT = ("additionalDirectories", "systemPrompt", "_meta")
 
 

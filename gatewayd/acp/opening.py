@@ -20,11 +20,11 @@ from gatewayd.control.opening import EditorSetup
 from gatewayd.control.runs.sending import RunLost
 from gatewayd.control.sessions.registry import new_session_id
 from gatewayd.control.sessions.session import Session
-from gatewayd.errors import GatewayError, NotFound
+from gatewayd.errors import GatewayError, InvalidParams, NotFound
 from gatewayd.names import absolute_directory, existing_directory
-from gatewayd.shapes import Json
+from gatewayd.shapes import Json, dig
 
-_STORED_PARAMS = ("sessionId", "cwd", "additionalDirectories", "systemPrompt")
+_OWN_PARAMS = ("sessionId", "cursorId", "cwd", "additionalDirectories", "systemPrompt")
 
 log = structlog.get_logger()
 
@@ -84,8 +84,32 @@ async def new_session(attachments: Attachments, call: Call, params: acp.NewSessi
         )
         response = await _begin(attachments, call, setup, session)
     defaults.reset = False
+    return _made(attachments, call, setup, session_id, response)
+
+
+@acp_method("session/fork", changes=True)
+async def fork(attachments: Attachments, call: Call, params: acp.ForkSession) -> Json:
+    gateway, original = call.gateway, call.forkable(attachments.session(call, params.session_id))
+    if params.cursor_id is not None or dig(call.request.params, "_meta", "jetbrains", "air", "fork"):
+        message = (
+            "A fork cannot begin at a cursor or a message. For an earlier turn: `gatewayd sessions fork --at RUN`."
+        )
+        raise InvalidParams("fork_point_unsupported", message)
+    setup, session_id = _setup(call, params), new_session_id()
+    setup.stored.setdefault("additional_directories", ())
+    attachments.ids.make_room()
+    plan = await gateway.forking.plan(original)
+    session = await gateway.forking.fork(
+        plan, call.client, params.cwd, session_id, lambda made: gateway.opening.reopen(made, setup)
+    )
+    viewer = attachments.attach(session, session_id, session.record.copied_through)
+    call.request.after_response = lambda: viewer.start_with(attachments.control_entries(session)[:1])
+    return _made(attachments, call, setup, session_id, attachments.controls(session))
+
+
+def _made(attachments: Attachments, call: Call, setup: EditorSetup, session_id: str, response: Json) -> Json:
     attachments.open_params[session_id] = setup.for_agent
-    attachments.session(call, session_id)
+    key = attachments.session(call, session_id).key
     meta = response["_meta"] if isinstance(response.get("_meta"), dict) else {}
     return {**response, "sessionId": session_id, "_meta": {**meta, "sessionKey": key}}
 
@@ -177,7 +201,7 @@ def _setup(call: Call, params: acp.NewSession) -> EditorSetup:
     stored: Json = {} if params.system_prompt is None else {"system_prompt": params.system_prompt}
     if (paths := params.additional_directories) is not None:
         stored["additional_directories"] = tuple(absolute_directory(path, "additionalDirectories") for path in paths)
-    for_agent = dict(acp.for_agent(call.request.params, *_STORED_PARAMS).items())  # a smaller copy, as it is kept
+    for_agent = dict(acp.for_agent(call.request.params, *_OWN_PARAMS).items())  # a smaller copy, as it is kept
     return EditorSetup(call.client, params.cwd, stored, for_agent)
 
 

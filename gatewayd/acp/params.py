@@ -62,6 +62,10 @@ class OpenSession(NewSession, kw_only=True):
     session_id: str
 
 
+class ForkSession(OpenSession, kw_only=True):
+    cursor_id: str | None = None
+
+
 class ListSessions(AcpParams, kw_only=True):
     cwd: str | None = None
     cursor: str | None = None

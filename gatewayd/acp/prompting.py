@@ -17,8 +17,8 @@ from gatewayd.control.runs.sending import STEERING, RunLost
 from gatewayd.errors import MethodNotFound
 from gatewayd.shapes import Json, dig
 
-# They would make an agent session that has no journal, rewrite one behind the journal's back, or replay one into it.
-_NOT_PASSED_ON = ("session/fork", "session/rewind", "_session/rewind", "_session/read")
+# They would rewrite an agent's session behind the journal's back, or replay one into it.
+_NOT_PASSED_ON = ("session/rewind", "_session/rewind", "_session/read")
 
 
 def _attached(attachments: Attachments, call: Call, session_id: str, position: int | None = None) -> AcpViewer:

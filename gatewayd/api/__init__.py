@@ -4,6 +4,7 @@ from gatewayd.api import (  # noqa: F401
     approvals,
     diagnosis,
     discover,
+    forks,
     gateway,
     runs,
     search,

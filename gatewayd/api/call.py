@@ -93,6 +93,11 @@ class Call:
         if session is not self.requester or self.client.role == "agent":
             raise Refused("not_descendant", "A session may stop only its own sub-agents and theirs.")
 
+    def forkable(self, session: Session) -> Session:
+        if self.requester:
+            raise Refused("forbidden", "A fork is in no session's tree, so this takes no `requesterSessionKey`.")
+        return session
+
     def agent(self, agent_id: str | None) -> tuple[str, Command | None]:
         """The agent that a new session gets: the one named, else the connection's, else the default."""
         client = self.client

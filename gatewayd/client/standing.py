@@ -39,6 +39,8 @@ class Standing:
         elif method == "session/new":
             self.sessions[result["sessionId"]] = params
             self._hello["resetSession"] = False
+        elif method == "session/fork":
+            self.sessions[result["sessionId"]] = params
         elif method in ("session/load", "session/resume"):
             self.sessions[params["sessionId"]] = params
         elif method in ("session/close", "session/delete"):

@@ -18,7 +18,7 @@ from gatewayd.errors import Refused
 from gatewayd.names import existing_directory
 from gatewayd.store.records import Identity, SessionRecord
 from gatewayd.store.store import Store
-from gatewayd.tasks import Tasks, now_ms, outcome_of
+from gatewayd.tasks import Tasks, now_ms, outcome_of, unless_store_fails
 
 _RETENTION_STEP = 500
 _DRAFT_MS = 30 * 24 * 3600 * 1000  # for which an editor may keep an empty tab
@@ -92,6 +92,15 @@ class Endings:
             session.deleted = True
             self.supervisor.close(session, "open-failed", graceful=False)
             self._delete_row(session)
+
+    def abandon_reserved(self, row_ids: list[int]) -> None:
+        """Erase what an import or a fork that has failed had written."""
+        self.store.database.reserve.spend_if_disk_is_full()
+        with unless_store_fails():  # the next start finds the reservations
+            self.store.transfer.abandon(row_ids)
+            self.store.sessions.hidden.difference_update(row_ids)
+        if self.scheduler.accepting:
+            self.tasks.spawn(self.store.eraser.erase_deleted())
 
     async def apply_retention(self, seconds: float) -> None:
         self.sessions.flush()

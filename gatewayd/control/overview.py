@@ -57,6 +57,7 @@ class Row(Model, kw_only=True):
     spawned_by: str | None
     parent_session_key: str | None
     lineage: tuple[str, ...]
+    forked_from: str | None
     gateway_instance_id: str
     active_run_id: str | None
     aborted_last_run: bool
@@ -117,6 +118,7 @@ class Overview:
             spawned_by=owner.spawned_by,
             parent_session_key=owner.parent_session_key,
             lineage=owner.lineage,
+            forked_from=record.forked_from,
             gateway_instance_id=owner.gateway_instance_id,
             active_run_id=active.run_id if active else None,
             aborted_last_run=record.aborted_last_run,

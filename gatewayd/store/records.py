@@ -101,6 +101,8 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     follows: str | None = None  # the ancestor that last gave it work, until a person prompts it or sets its options
     # For each ancestor that is another agent: its modes when it was last allowed to give this session work.
     approved_modes: dict[str, RuntimeOptions] = field(default_factory=dict)
+    forked_from: str | None = None  # the original's key at the time; it gives neither session any right
+    copied_through: int = 0  # the last seq that a fork has from its original
     unreadable: bytes | None = None  # the damaged record that this one stands in for
 
     @property

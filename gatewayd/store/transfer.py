@@ -1,8 +1,8 @@
-"""What export and import need of the tables.
+"""What export, import and forks need of the tables.
 
 An import writes its journals a piece at a time, under reserved ids that no session has yet. Then it adds the rows,
 hidden, and ends all its reservations in one transaction. Each is noted in `meta`, so that what a crash leaves behind
-can be erased.
+can be erased. A fork's journal is written in the same way.
 """
 
 import sqlite3
@@ -57,6 +57,6 @@ class TransferRows:
                 self._db.execute("INSERT INTO erasing VALUES (?)", (session,))
 
     def abandon_unfinished(self) -> None:
-        """At start-up, when no import can be under way."""
+        """At start-up, when no import or fork can be under way."""
         if names := self._db.column("SELECT name FROM meta WHERE name GLOB ?", f"{_RESERVED}*"):
             self.abandon(int(name.removeprefix(_RESERVED)) for name in names)

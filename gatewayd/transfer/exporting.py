@@ -126,6 +126,8 @@ class Export:
             "needsRecap": record.needs_recap,
             "hadTurn": record.had_turn,
             "contextFrom": record.context_from,
+            "forkedFrom": record.forked_from,
+            "copiedThrough": record.copied_through,
         }
 
 

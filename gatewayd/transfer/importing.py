@@ -96,25 +96,21 @@ class Import:
             raise self._invalid("The last line is cut short")
         self._trace_lineages()
         store, everything = self._store, list(self.staged.values())
-        store.sessions.hidden.update(self._row_ids)
+        store.sessions.hidden.update(self.row_ids)
         for start in range(0, len(everything), _ROWS_PER_STEP):
             self._insert_all(everything[start : start + _ROWS_PER_STEP])
             await asyncio.sleep(0)
             await store.database.gate.opened()
         with store.database:
-            store.transfer.claim_all(self._row_ids)
+            store.transfer.claim_all(self.row_ids)
             for staged in everything:
                 store.sessions.claim_thread(staged.row_id, staged.record)
-        store.sessions.hidden.difference_update(self._row_ids)
-        for row_id in self._row_ids:  # until now there was no session to pack or index
+        store.sessions.hidden.difference_update(self.row_ids)
+        for row_id in self.row_ids:  # until now there was no session to pack or index
             store.journal.note_growth(row_id)
 
-    def abandon(self) -> None:
-        self._store.transfer.abandon(self._row_ids)
-        self._store.sessions.hidden.difference_update(self._row_ids)
-
     @property
-    def _row_ids(self) -> list[int]:
+    def row_ids(self) -> list[int]:
         return [staged.row_id for staged in self.staged.values()]
 
     def _insert_all(self, some: list[_Staged]) -> None:
@@ -131,6 +127,7 @@ class Import:
     def _insert(self, staged: _Staged) -> None:
         record, rows = staged.record, self._store.sessions
         record.context_from = record.context_from and min(record.context_from, staged.last_seq)
+        record.copied_through = min(record.copied_through, staged.last_seq)
         rows.insert(record, staged.row_id)
         for session_id in staged.other_ids:
             rows.add_session_id(staged.row_id, session_id)
@@ -236,6 +233,8 @@ class Import:
             must_resume=bool(entry.must_resume),
             context_from=entry.context_from,
             needs_recap=bool(entry.needs_recap),
+            forked_from=clean_key(entry.forked_from) if entry.forked_from else None,
+            copied_through=entry.copied_through or 0,
         )
         check_shape(encode([entry.system_prompt, entry.usage]))
         if not self._choices.trust:

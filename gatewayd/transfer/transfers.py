@@ -1,7 +1,6 @@
 """The export and the import that each connection has under way."""
 
 import asyncio
-import sqlite3
 from weakref import WeakKeyDictionary
 
 import structlog
@@ -9,11 +8,11 @@ import structlog
 from gatewayd.access.client import Client
 from gatewayd.codec import Model
 from gatewayd.control.agents.catalogue import Catalogue
-from gatewayd.control.runs.scheduler import Scheduler
+from gatewayd.control.endings import Endings
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.errors import InvalidParams
 from gatewayd.store.store import Store
-from gatewayd.tasks import Tasks, explain
+from gatewayd.tasks import Tasks
 from gatewayd.transfer.exporting import Export, Loss
 from gatewayd.transfer.importing import Import, ImportChoices, ImportNote
 
@@ -34,13 +33,11 @@ class Imported(Model):
 
 
 class Transfers:
-    def __init__(
-        self, store: Store, sessions: Sessions, catalogue: Catalogue, scheduler: Scheduler, tasks: Tasks
-    ) -> None:
+    def __init__(self, store: Store, sessions: Sessions, catalogue: Catalogue, endings: Endings, tasks: Tasks) -> None:
         self._store = store
         self._sessions = sessions
         self._catalogue = catalogue
-        self._scheduler = scheduler
+        self._endings = endings
         self._tasks = tasks
         # Each with the number of the piece that comes next.
         self._exports: WeakKeyDictionary[Client, tuple[int, Export]] = WeakKeyDictionary()
@@ -77,7 +74,7 @@ class Transfers:
         try:
             await work.commit()
         except BaseException:
-            self._abandon(work)
+            self._endings.abandon_reserved(work.row_ids)
             raise
         log.info("sessions.imported", count=len(work.staged))
         self._tasks.spawn(self._announce(list(work.staged)))
@@ -86,15 +83,7 @@ class Transfers:
     def _abandon_import(self, client: Client) -> None:
         _, work = self._imports.pop(client, (0, None))
         if work is not None:
-            self._abandon(work)
-
-    def _abandon(self, work: Import) -> None:
-        try:
-            work.abandon()
-        except sqlite3.Error as error:  # the next start finds the reservations
-            explain(error)
-        if self._scheduler.accepting:
-            self._tasks.spawn(self._store.eraser.erase_deleted())
+            self._endings.abandon_reserved(work.row_ids)
 
     async def _announce(self, keys: list[str]) -> None:
         for key in keys:

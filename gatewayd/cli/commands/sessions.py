@@ -26,6 +26,7 @@ _OTHER_COMMANDS = {
     "continue": "control:continue_queue",
     "wait": "wait:wait",
     "adopt": "adopt:adopt",
+    "fork": "fork:fork",
     "export": "transfer:export_sessions",
     "import": "transfer:import_sessions",
 }
@@ -142,6 +143,7 @@ def show(target: Target, session: str, as_json: bool) -> None:
             "Options": _options(row["choices"]) or (None if current else _pairs(options.get("config"))),
             "Usage": _pairs(row["usage"]),
             "Parent": row["parentSessionKey"],
+            "Forked from": row.get("forkedFrom"),
             "Created": when(row["createdAt"]),
             "Active": when(row["lastActivityAt"]),
         }

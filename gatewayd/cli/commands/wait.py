@@ -73,7 +73,7 @@ def _last_outcome(client: RpcClient, name: str) -> Json:
             raise
         raise NotFound("run_not_found", f"There is no run or session {name[:200]!r}.") from None
     for run_id in islice(_run_ids(client, key), _PROMPTS_TRIED):
-        if outcome := _outcome_so_far(client, run_id):
+        if (outcome := _outcome_so_far(client, run_id)) and outcome["key"] == key:  # a fork names its original's too
             return outcome
     raise NotFound("run_not_found", f"Session {key} has no run to wait for.")
 

@@ -13,6 +13,7 @@ from gatewayd.control.agents.accounts import Accounts
 from gatewayd.control.agents.configuring import configure
 from gatewayd.control.agents.identity import merge_identity, resume_session_id
 from gatewayd.control.agents.live_agent import LiveAgent
+from gatewayd.control.agents.memories import Memories
 from gatewayd.control.agents.options import Options
 from gatewayd.control.sessions.brought import Brought
 from gatewayd.control.sessions.registry import Sessions
@@ -30,6 +31,7 @@ class Restorer:
         sessions: Sessions,
         options: Options,
         accounts: Accounts,
+        memories: Memories,
         settings: Settings,
         state_dir: str,
     ) -> None:
@@ -37,6 +39,7 @@ class Restorer:
         self._sessions = sessions
         self._options = options
         self._accounts = accounts
+        self._memories = memories
         self._settings = settings
         # The state directory is an argument because Codex starts MCP servers without the environment.
         arguments = ["-P", "-m", "gatewayd", "mcp", "--state-dir", state_dir]
@@ -69,7 +72,7 @@ class Restorer:
                 ),
             )
 
-        opened, why = None, "The agent has no record of this session."
+        opened, why = await self._memories.open_copy(agent, params), "The agent has no record of this session."
         if resume_id := resume_session_id(record.acp.identity):
             try:
                 opened = await ensure(resume_id)

@@ -131,6 +131,24 @@ class BroughtBySession:
         if given:
             self._keep(child, brought)
 
+    def copy(self, original: Session, fork: Session, client: Client) -> None:
+        """Whoever forks can only help to find the original's environment again. An account is one agent's."""
+        brought, line = self.of(original), map(self.of, (original, *self._sessions.ancestors(original)))
+        if with_env := next((each for each in line if each.env), None):
+            brought = replace(brought, env=with_env.env, from_editor=with_env.from_editor)
+        else:
+            brought = replace(brought, at_hand=client.env or brought.at_hand)
+        if fork.record.owner.agent_id != original.record.owner.agent_id:
+            servers = {"mcpServers": brought.open_params.get("mcpServers", [])}
+            brought = replace(brought, open_params=servers, login=Login())
+        elif original.key in brought.login.served:
+            brought.login.served.add(fork.key)
+        self._keep(fork, brought)
+
+    def copy_print(self, original: Session, to_row_id: int) -> None:
+        """The part of `copy` that is stored."""
+        self._prints.copy(original, self._sessions.ancestors(original), to_row_id)
+
     def forget(self, session: Session) -> None:
         self._by_key.pop(session.key, None)
 

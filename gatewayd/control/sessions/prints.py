@@ -48,6 +48,9 @@ class Prints:
             # Loading a session is a read, which goes on while the database is locked.
             session.feed.journal.database.gate.then(lambda: self._rows.set_control(session.row_id, _CONTROL, taken))
 
+    def copy(self, session: Session, ancestors: list[Session], to_row_id: int) -> None:
+        self._rows.set_control(to_row_id, _CONTROL, self.nearest(session, ancestors))
+
     def loosen(self, session: Session, ancestors: list[Session]) -> None:
         if known := self.nearest(session, ancestors):
             self._rows.set_control(session.row_id, _CONTROL, msgspec.structs.replace(known, is_loose=True))

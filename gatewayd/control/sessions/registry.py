@@ -106,7 +106,14 @@ class Sessions:
         self.flush()
         return self._rows.count_by_state()
 
-    def create(
+    def create(self, agent_id: str, cwd: str, **fields: Any) -> Session:
+        """It takes what `new_record` does."""
+        record = self.new_record(agent_id, cwd, **fields)
+        session = self._in_memory(self._rows.insert(record), record)
+        self.announce(session)
+        return session
+
+    def new_record(
         self,
         agent_id: str,
         cwd: str,
@@ -119,11 +126,9 @@ class Sessions:
         runtime_options: RuntimeOptions | None = None,
         identity: Identity | None = None,
         **record_fields: Any,
-    ) -> Session:
+    ) -> SessionRecord:
         session_id = session_id or new_session_id()
-        key = clean_key(f"acp:{session_id}" if key is None else key)
-        if self._rows.is_taken(key):
-            raise InvalidParams("key_taken", f"A session with the key {key!r} already exists.")
+        key = self.free_key(f"acp:{session_id}" if key is None else key)
         now, parent_key = self._activity_time(), parent.key if parent else None
         owner = AcpSessionOwner(
             session_key=key,
@@ -146,10 +151,7 @@ class Sessions:
             last_activity_at=now,
         )
         label = self.free_label(label, key)
-        record = SessionRecord(owner=owner, acp=meta, session_id=session_id, cwd=cwd, label=label, **record_fields)
-        session = self._in_memory(self._rows.insert(record), record)
-        self.announce(session)
-        return session
+        return SessionRecord(owner=owner, acp=meta, session_id=session_id, cwd=cwd, label=label, **record_fields)
 
     def add_id(self, session: Session, session_id: str) -> None:
         self._rows.add_session_id(session.row_id, session_id)
@@ -169,6 +171,11 @@ class Sessions:
 
     def claim_thread(self, session: Session) -> None:
         self._rows.claim_thread(session.row_id, session.record)
+
+    def free_key(self, key: str) -> str:
+        if self._rows.is_taken(key := clean_key(key)):
+            raise InvalidParams("key_taken", f"A session with the key {key!r} already exists.")
+        return key
 
     def free_label(self, label: str | None, for_key: str) -> str | None:
         if label is None:

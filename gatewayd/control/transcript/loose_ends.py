@@ -7,6 +7,7 @@ from gatewayd.control.transcript.feed import Feed
 from gatewayd.control.transcript.folding import APPROVAL_ANSWERED, APPROVAL_ASKED
 from gatewayd.heads import Head, parse
 from gatewayd.shapes import Json, dig
+from gatewayd.store.batch import Batch
 
 FINISHED = ("completed", "failed")
 
@@ -62,13 +63,17 @@ class LooseEnds:
         feed, self.is_marked = self._feed, True
         asked: dict[str, Json] = {}
         for batch in chain.from_iterable(feed.journal.forward(feed.row_id, from_seq - 1, feed.head)):
-            self._note(heads_of(batch.entries), batch.first_seq)
-            for update in map(parse, batch.entries if batch.role == "system" else ()):
-                if update["sessionUpdate"] == APPROVAL_ASKED:
-                    asked[update["approvalId"]] = update
-                elif update["sessionUpdate"] == APPROVAL_ANSWERED:
-                    asked.pop(update["approvalId"], None)
+            self.read(batch, asked)
         return asked
+
+    def read(self, batch: Batch, asked: dict[str, Json]) -> None:
+        """One that is already in a journal. `asked` is kept up with the approvals that have no answer so far."""
+        self._note(heads_of(batch.entries), batch.first_seq)
+        for update in map(parse, batch.entries if batch.role == "system" else ()):
+            if update["sessionUpdate"] == APPROVAL_ASKED:
+                asked[str(update.get("approvalId"))] = update
+            elif update["sessionUpdate"] == APPROVAL_ANSWERED:
+                asked.pop(str(update.get("approvalId")), None)
 
     def give_up(self, asked: dict[str, Json]) -> None:
         """On approvals that nothing waits for any more, and on their tool calls."""

@@ -27,7 +27,7 @@ def digest_batch(digest: Digest, batch: Batch, usage_of_run: Callable[[str], obj
     elif batch.role == "system":
         notices = [dig(parse(entry), "_meta", "gatewayd", "notice") for entry in batch.entries]
         digest.was_reset |= "reset" in notices
-        if "context_lost" in notices:
+        if "context_lost" in notices or "fork_recap" in notices:
             digest.totals = {}
     elif batch.role == "user":
         if digest.was_reset:  # no sooner, since the old agent may report once more as it ends

@@ -75,10 +75,12 @@ class Usage:
         unsaved: dict[int, Digest] = {}
         while row := self._store.usage.next_after(session):
             session, digest = row.session, row.digest
-            if digest.through < (head := journal.last_seq(session)):
+            if digest.through < (head := journal.last_seq(session)) and (stored := self._store.sessions.get(row.key)):
                 usage_of_run = partial(self._usage_of_run, row.key)
                 for batch in chain.from_iterable(journal.forward(session, digest.through, head)):
                     digest_batch(digest, batch, usage_of_run)
+                    if batch.last_seq <= stored.record.copied_through:  # it counts in the session that was forked
+                        digest.spendings.clear()
                     await pace.give_way()
                 if self._is_committed(session, digest.through):
                     unsaved[session] = digest
