@@ -49,6 +49,8 @@ class Traits:
     account_variables: tuple[str, ...]  # glob patterns of those that choose whose account it runs on
     timer_call: re.Pattern[bytes] | None = None  # finds a tool call that sets a timer in its memory
     listed_title: re.Pattern[str] | None = None  # matches a real title, for one that gives it only in its list
+    forks_elsewhere: bool = True  # its copy of a thread works in a directory other than the thread's
+    fork_cost_starts_anew: bool = False  # that copy's running total leaves out what the thread had cost
 
     def chooses_account(self, variable: str) -> bool:
         return any(fnmatchcase(variable, pattern) for pattern in self.account_variables)

@@ -171,7 +171,9 @@ class Gateway:
         self.opening = Opening(sessions, brought, supervisor, waker, options, self.endings)
         self.changes = Changes(sessions, supervisor, waker, options, self.endings)
         self.threads = Threads(store.threads, sessions, launcher, logins, supervisor, self.opening, self.endings)
-        self.forking = Forking(store, sessions, brought, policy, options, memories, waker, ledger, self.endings, tasks)
+        self.forking = Forking(
+            store, sessions, brought, policy, launcher, options, memories, waker, ledger, self.endings, tasks
+        )
         self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
         self.usage = Usage(store)
         self._succession = Succession(

@@ -113,13 +113,19 @@ _ANY_ACCOUNT = (
 )
 
 _TRAITS = {
-    "claude": Traits(_claude_files, _CLAUDE_ACCOUNT, re.compile(rb'"toolName": ?"(ScheduleWakeup|CronCreate)"')),
+    "claude": Traits(
+        _claude_files,
+        _CLAUDE_ACCOUNT,
+        re.compile(rb'"toolName": ?"(ScheduleWakeup|CronCreate)"'),
+        fork_cost_starts_anew=True,
+    ),
     "codex": Traits(_codex_files, _CODEX_ACCOUNT),
     "gemini": Traits(_gemini_files, _GEMINI_ACCOUNT),
     "opencode": Traits(
         _opencode_files,
         (*_ANY_ACCOUNT, "XDG_CONFIG_HOME", "XDG_DATA_HOME"),
         listed_title=re.compile("(?!New session - )"),
+        forks_elsewhere=False,  # the copy's commands hang there, even once they are allowed
     ),
 }
 _IDS_BY_NAME = {

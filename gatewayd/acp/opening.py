@@ -91,9 +91,7 @@ async def new_session(attachments: Attachments, call: Call, params: acp.NewSessi
 async def fork(attachments: Attachments, call: Call, params: acp.ForkSession) -> Json:
     gateway, original = call.gateway, call.forkable(attachments.session(call, params.session_id))
     if params.cursor_id is not None or dig(call.request.params, "_meta", "jetbrains", "air", "fork"):
-        message = (
-            "A fork cannot begin at a cursor or a message. For an earlier turn: `gatewayd sessions fork --at RUN`."
-        )
+        message = "A fork cannot begin at a cursor or a message. Use `gatewayd sessions fork --at RUN`."
         raise InvalidParams("fork_point_unsupported", message)
     setup, session_id = _setup(call, params), new_session_id()
     setup.stored.setdefault("additional_directories", ())

@@ -1,5 +1,6 @@
 """A new session that goes on from the end of one of another's turns. The original is only read."""
 
+import os
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from functools import partial
 import structlog
 
 from gatewayd.access.client import Client
+from gatewayd.backend import Traits
 from gatewayd.control.agents.identity import resume_session_id
+from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.memories import WENT_ON, Memories, Memory, recap_notice
 from gatewayd.control.agents.options import COMMANDS, CONFIG, MODELS, MODES, Options
 from gatewayd.control.agents.waking import Waker
@@ -56,6 +59,7 @@ class Forking:
     sessions: Sessions
     brought: BroughtBySession
     policy: Policy
+    launcher: Launcher
     options: Options
     memories: Memories
     waker: Waker
@@ -93,7 +97,7 @@ class Forking:
     ) -> Session:
         """If this fails there is no fork. `set_up` gets it once there is, before its agent starts."""
         record = self._record(plan, existing_directory(cwd), session_id)
-        memory = await _memory_or_why_not(plan)
+        memory = await _memory_or_why_not(plan, record.cwd, self.launcher.traits(plan.agent_id))
         await self._store_whole(plan, record, memory if isinstance(memory, str) else None)
         fork = self.sessions.get(record.key)
         assert fork is not None
@@ -130,6 +134,7 @@ class Forking:
             key=plan.key,
             command=plan.command,
             forked_from=original.key,
+            cost_starts_anew=self.launcher.traits(plan.agent_id).fork_cost_starts_anew,
             title=theirs.title,
             permissions=theirs.permissions if has_same_default else self.policy.permissions(original),
             sandboxed=self.policy.requester(original).sandboxed,
@@ -193,10 +198,12 @@ async def _last_end(original: Session) -> int:
     return end
 
 
-async def _memory_or_why_not(plan: ForkPlan) -> Memory | str:
+async def _memory_or_why_not(plan: ForkPlan, cwd: str, traits: Traits) -> Memory | str:
     record = plan.original.record
     if not plan.keeps_agent:
         return f"That session's agent is {record.owner.agent_id}"
+    if not traits.forks_elsewhere and os.path.realpath(cwd) != os.path.realpath(record.cwd):
+        return "Its memory cannot be copied to another directory"
     thread_id = resume_session_id(record.acp.identity)
     if thread_id is None or record.needs_recap or record.context_from != plan.context_from:
         return "The original's agent does not remember it"

@@ -103,6 +103,7 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     approved_modes: dict[str, RuntimeOptions] = field(default_factory=dict)
     forked_from: str | None = None  # the original's key at the time; it gives neither session any right
     copied_through: int = 0  # the last seq that a fork has from its original
+    cost_starts_anew: bool = False  # its agent's running total leaves those entries out
     unreadable: bytes | None = None  # the damaged record that this one stands in for
 
     @property

@@ -128,6 +128,7 @@ class Export:
             "contextFrom": record.context_from,
             "forkedFrom": record.forked_from,
             "copiedThrough": record.copied_through,
+            "costStartsAnew": record.cost_starts_anew,
         }
 
 

@@ -235,6 +235,7 @@ class Import:
             needs_recap=bool(entry.needs_recap),
             forked_from=clean_key(entry.forked_from) if entry.forked_from else None,
             copied_through=entry.copied_through or 0,
+            cost_starts_anew=bool(entry.cost_starts_anew),
         )
         check_shape(encode([entry.system_prompt, entry.usage]))
         if not self._choices.trust:

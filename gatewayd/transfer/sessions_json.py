@@ -66,6 +66,7 @@ class FileEntry(Model, kw_only=True):
     needs_recap: bool | None = None
     forked_from: str | None = None
     copied_through: Annotated[int, Meta(ge=0)] | None = None
+    cost_starts_anew: bool | None = None
     # OpenClaw keeps transcripts elsewhere. Its sessions have had turns, and losing them is worth a notice.
     had_turn: bool = True
     context_from: Annotated[int, Meta(ge=0)] | None = 0

@@ -13,7 +13,7 @@ from gatewayd.client.target import Target
 @click.argument("session", shell_complete=complete_session)
 @click.option("-a", "--agent", metavar="ID", shell_complete=complete_agent, help="Hand it to another agent.")
 @click.option("--at", "run", metavar="RUN", help="Copy up to this run's end, and not the last turn's.")
-@click.option("--session", "new_key", metavar="KEY", help="The new session's key.")
+@click.option("-s", "--session", "new_key", metavar="KEY", help="The new session's key.")
 @gateway_options
 @json_option
 def fork(target: Target, session: str, agent: str | None, run: str | None, new_key: str | None, as_json: bool) -> None:

@@ -11,6 +11,7 @@ from gatewayd.control.transcript.entries import kinds_of
 from gatewayd.heads import parse
 from gatewayd.shapes import Json, dig
 from gatewayd.store.batch import Batch
+from gatewayd.store.records import SessionRecord
 from gatewayd.store.usage import Digest, RunningTotal, Spending
 
 TOKEN_FIELDS = ("totalTokens", "inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
@@ -40,6 +41,13 @@ def digest_batch(digest: Digest, batch: Batch, usage_of_run: Callable[[str], obj
                 for total in digest.totals.values():
                     total.is_new_process = True
     digest.through = batch.last_seq
+
+
+def forget_copied(digest: Digest, fork: SessionRecord) -> None:
+    """What a fork has from its original counts there."""
+    digest.spendings.clear()
+    if fork.cost_starts_anew:
+        digest.totals = {}
 
 
 def _spending_at(digest: Digest, at: int) -> Spending:

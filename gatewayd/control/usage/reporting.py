@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Literal
 
-from gatewayd.control.usage.digesting import digest_batch
+from gatewayd.control.usage.digesting import digest_batch, forget_copied
 from gatewayd.control.usage.groups import Tally, UsageGroup
 from gatewayd.store.records import SessionRecord
 from gatewayd.store.store import Store
@@ -79,8 +79,8 @@ class Usage:
                 usage_of_run = partial(self._usage_of_run, row.key)
                 for batch in chain.from_iterable(journal.forward(session, digest.through, head)):
                     digest_batch(digest, batch, usage_of_run)
-                    if batch.last_seq <= stored.record.copied_through:  # it counts in the session that was forked
-                        digest.spendings.clear()
+                    if batch.last_seq <= stored.record.copied_through:
+                        forget_copied(digest, stored.record)
                     await pace.give_way()
                 if self._is_committed(session, digest.through):
                     unsaved[session] = digest
