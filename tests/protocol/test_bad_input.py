@@ -35,7 +35,8 @@ def wrong_calls(session, cwd):
     return [
         ("sessions.nope", {}, -32601, "unknown_method", "sessions.nope"),
         ("_gatewayd/nope", {}, -32601, "unknown_method", "_gatewayd/nope"),
-        ("session/fork", {"sessionId": session}, -32601, "unknown_method", "session/fork"),
+        ("session/rewind", {"sessionId": session}, -32601, "unknown_method", "session/rewind"),
+        ("session/fork", {"sessionId": session}, -32602, "invalid_params", "cwd"),
         ("initialize", {"protocolVersion": "1"}, -32602, "invalid_params", "protocolVersion"),
         ("authenticate", {}, -32602, "invalid_params", "methodId"),
         ("session/new", {"mcpServers": []}, -32602, "invalid_params", "cwd"),

@@ -46,7 +46,9 @@ async def test_the_agents_capabilities_are_advertised_with_the_gateways_own_and_
     assert result["agentCapabilities"] == AGENT | {
         "loadSession": True,
         "mcpCapabilities": {"http": True},
-        "sessionCapabilities": {"list": {}, "resume": {}, "delete": {}, "title": {}, "additionalDirectories": {}},
+        "sessionCapabilities": {
+            name: {} for name in ("list", "resume", "delete", "title", "fork", "additionalDirectories")
+        },
     }
 
 

@@ -13,7 +13,7 @@ LOOKS_LIKE_A_NAME = re.compile(r"(key|label|id|name|by|session)s?$", re.IGNORECA
 NAME_NO_SESSION = {
     *("requesterSessionKey", "idempotencyKey", "agentId", "optionId", "methodId", "modeId", "configId"),
     *("resumeSessionId", "firstRequestId", "resetSession", "modelId"),
-    "threadId",  # refused to any requester
+    *("threadId", "atRunId", "newKey", "cursorId"),  # refused to any requester
 }
 NOT_LOOKED_UP = {
     *(("sessions.create", "key"), ("sessions.create", "label"), ("sessions.patch", "label")),  # these give a name

@@ -95,7 +95,7 @@ def _withhold(bare, through, names):
         air[:] = [name for name in air if name in kept or name not in names]
 
 
-for _row in ("no-close", "no-mcp-over-acp", "no-fork", "no-native-subagents", "no-read", "no-status", "no-options"):
+for _row in ("no-close", "no-mcp-over-acp", "no-rewind", "no-native-subagents", "no-read", "no-status", "no-options"):
     RULES[_row] = _withhold
 
 
@@ -126,7 +126,7 @@ def terminal_log_in(_, through, words):
 @rule
 def provided(bare, through, names):
     """The script has checked that they work."""
-    steps = {"list": "list_threads", "resume": "resume", "delete": "delete", "title": "rename"}
+    steps = {"list": "list_threads", "resume": "resume", "delete": "delete", "title": "rename", "fork": "fork"}
     for own, told in _both(bare, through, "initialize"):
         has, given = (each["agentCapabilities"].setdefault("sessionCapabilities", {}) for each in (own, told))
         for name in set(given) - set(has):
@@ -135,6 +135,14 @@ def provided(bare, through, names):
                 _forget_step(steps[name], bare, through)
     if not bare["rename"]["editor"]:
         _remove(through["reports"]["session_info_update of <first thread>"], lambda each: each.get("title"))
+
+
+@rule
+def own_fork(bare, through, _):
+    """The script has checked that both remember."""
+    _forget_step("fork", bare, through)
+    for record in (bare, through):
+        record["reports"] = {about: sent for about, sent in record["reports"].items() if "<fork thread>" not in about}
 
 
 # Threads

@@ -453,6 +453,14 @@ async def resume(play):
         await prompt_after_load(play)
 
 
+@step("sessionCapabilities.fork", always=True)
+async def fork(play):
+    with where_provided(play, "sessionCapabilities.fork"):
+        play.threads["fork"] = (await play.call("session/fork", **first_thread_setup(play)))["sessionId"]
+        assert (await (await play.start("recall", thread="fork")))["stopReason"] == "end_turn"
+        assert play.model_was_sent("say pineapple")
+
+
 @step("sessionCapabilities.delete", always=True)
 async def delete(play):
     with where_provided(play, "sessionCapabilities.delete"):
