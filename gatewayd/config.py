@@ -213,6 +213,37 @@ class NotifyConfig(Section, frozen=True):
         return _argv(self.command)
 
 
+def _check_rooted(path: str, what: str) -> None:
+    if not os.path.isabs(os.path.expanduser(path)) or "\0" in path:
+        raise ValueError(f"Expected {what} to begin with / or ~/, got {path!r}")
+
+
+class ProjectConfig(Section, frozen=True):
+    copy: tuple[str, ...] = ()  # glob patterns of ignored files
+    setup: list[str] | str | None = None  # a string is for the shell
+
+    def __post_init__(self) -> None:
+        for pattern in self.copy:
+            if not pattern or pattern.startswith(("/", "~/")) or ".." in pattern.split("/") or "\0" in pattern:
+                raise ValueError(f"Expected `copy` to have paths within the project, got {pattern!r}")
+        if "\0" in (self.setup_line or ""):
+            raise ValueError("Expected `setup` to hold no NUL")
+
+    @property
+    def setup_line(self) -> str | None:
+        return shlex.join(_argv(self.setup)) if isinstance(self.setup, list) else self.setup
+
+
+class WorktreesConfig(Section, frozen=True):
+    root: str = "~/.local/share/gatewayd/worktrees"
+    projects: dict[str, ProjectConfig] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _check_rooted(self.root, "`root`")
+        for project in self.projects:
+            _check_rooted(project, "a project's path")
+
+
 class Config(Section, frozen=True):
     default_agent: str | None = None
     listen: str | None = None  # None: the default port, or a free one if that is taken
@@ -224,6 +255,7 @@ class Config(Section, frozen=True):
     limits: LimitsConfig = LimitsConfig()
     web: WebConfig = WebConfig()
     notify: NotifyConfig = NotifyConfig()
+    worktrees: WorktreesConfig = field(default_factory=WorktreesConfig)
 
     def __post_init__(self) -> None:
         if self.listen is not None:
@@ -243,9 +275,8 @@ class Settings:
 def load_config(paths: Paths) -> Config:
     try:
         document = tomllib.loads(read_unless_locked(paths.config).decode("utf-8-sig"))
-        if isinstance(agents := document.get("agents"), dict):
-            # One at a time, because msgspec's errors do not name the key of a mapping.
-            document["agents"] = {name: _convert(agents[name], AgentConfig, f"agents.{name}") for name in agents}
+        _convert_each(document, "agents", AgentConfig, "")
+        _convert_each(document.get("worktrees"), "projects", ProjectConfig, "worktrees.")
         return _convert(document, Config, "")
     except FileNotFoundError:
         if paths.chosen_config:
@@ -259,6 +290,12 @@ def load_config(paths: Paths) -> Config:
 
 def bad_config(paths: Paths, problem: str) -> StartupError:
     return StartupError("bad_config", f"{paths.config}: {problem}")
+
+
+def _convert_each(parent: object, key: str, section: type[Section], prefix: str) -> None:
+    """One at a time, because msgspec's errors do not name the key of a mapping."""
+    if isinstance(parent, dict) and isinstance(tables := parent.get(key), dict):
+        parent[key] = {name: _convert(tables[name], section, f"{prefix}{key}.{name}") for name in tables}
 
 
 def _convert[T](document: object, section: type[T], name: str) -> T:

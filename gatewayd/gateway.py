@@ -17,6 +17,7 @@ from gatewayd.control.agents.environments import Environments
 from gatewayd.control.agents.eviction import Eviction
 from gatewayd.control.agents.inheritance import Inheritance
 from gatewayd.control.agents.keeping import Keeper
+from gatewayd.control.agents.keyed_queue import KeyedAsyncQueue
 from gatewayd.control.agents.launching import Launcher
 from gatewayd.control.agents.logins import Logins
 from gatewayd.control.agents.memories import Memories
@@ -56,6 +57,9 @@ from gatewayd.control.subagents.spawning import Spawning
 from gatewayd.control.succession import Succession
 from gatewayd.control.threads import Threads
 from gatewayd.control.usage.reporting import Usage
+from gatewayd.control.worktrees.orders import Orders
+from gatewayd.control.worktrees.registry import Worktrees
+from gatewayd.control.worktrees.reviewing import Reviewing
 from gatewayd.paths import Paths
 from gatewayd.restarts import Restarts
 from gatewayd.store.store import Store
@@ -150,31 +154,40 @@ class Gateway:
         inheritance = Inheritance(sessions, brought, options)
         self.agent_checks = AgentChecks(backend, catalogue, launcher, capacity, processes, store.threads)
 
+        orders = Orders(backend, environments, paths.scratch)
+        self.worktrees = worktrees = Worktrees(store, sessions, supervisor, orders, settings, tasks, paths.state_dir)
+        self.reviewing = reviewing = Reviewing(worktrees, orders, brought, supervisor, tasks)
+        self.creations = KeyedAsyncQueue()
+
         self.reports = reports = Reports(sessions, store.subagents)
         self.ledger = ledger = Ledger(store, sessions, reports, attention)
-        parts = TurnParts(ledger, sessions, supervisor, waker, inheritance, options, accounts, brought)
+        parts = TurnParts(
+            ledger, sessions, supervisor, waker, inheritance, options, accounts, brought, worktrees, reviewing
+        )
         self.scheduler = scheduler = Scheduler(parts, settings, tasks)
         self.sending = sending = Sending(scheduler, ledger, store.runs, tasks)
         recovery = Recovery(backend, store.journal, sessions, attention, keeper, supervisor, adopter, ledger, scheduler)
 
-        guards = Guards(sessions, ledger, approvals, settings)
-        self.spawning = Spawning(sessions, scheduler, sending, guards, inheritance, brought, catalogue)
+        self.guards = guards = Guards(sessions, ledger, approvals, settings)
+        self.spawning = Spawning(sessions, scheduler, sending, guards, inheritance, brought, catalogue, worktrees)
         self.messaging = Messaging(scheduler, sending, guards, inheritance, brought, logins)
-        self.results = Results(ledger, scheduler, attention)
+        self.results = Results(ledger, scheduler, attention, reviewing)
 
         notifiers = Notifiers(backend, environments, settings)
         outbox = Outbox(attention, notifiers, brought, self.console_url, tasks)
         attention.listeners.add(outbox.post)
         self.notifier_checks = NotifierChecks(notifiers, self.console_url)
 
-        self.endings = Endings(store, sessions, scheduler, supervisor, reports, brought, policy, indexer, tasks)
+        self.endings = Endings(
+            store, sessions, scheduler, supervisor, reports, brought, policy, indexer, worktrees, reviewing, tasks
+        )
         self.opening = Opening(sessions, brought, supervisor, waker, options, self.endings)
         self.changes = Changes(sessions, supervisor, waker, options, self.endings)
         self.threads = Threads(store.threads, sessions, launcher, logins, supervisor, self.opening, self.endings)
         self.forking = Forking(
             store, sessions, brought, policy, launcher, options, memories, waker, ledger, self.endings, tasks
         )
-        self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend)
+        self.overview = Overview(sessions, ledger, supervisor, capacity, options, approvals, backend, worktrees)
         self.usage = Usage(store)
         self._succession = Succession(
             self.write_gate,
@@ -189,6 +202,7 @@ class Gateway:
             scheduler,
             recovery,
             outbox,
+            worktrees,
         )
         self.transfers = Transfers(store, sessions, catalogue, self.endings, tasks)
 

@@ -36,6 +36,7 @@ class Paths:
         self.secret = os.path.join(self.state_dir, "secret")
         self.spool = os.path.join(self.state_dir, "spool")
         self.search = os.path.join(self.state_dir, "search")
+        self.scratch = os.path.join(self.state_dir, "scratch")
         self.log = os.path.join(self.state_dir, "gatewayd.log")
         self.daemon_lock = os.path.join(self.state_dir, "daemon.lock")
         self.start_lock = os.path.join(self.state_dir, "start.lock")

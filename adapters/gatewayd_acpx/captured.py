@@ -7,7 +7,7 @@ from gatewayd.errors import GatewayError
 from gatewayd.tasks import at_most
 from gatewayd_acpx.wrapped import WrappedProcess
 
-_MAX_BYTES = 8 * 1024 * 1024
+_MAX_BYTES = 32 * 1024 * 1024
 _LAST_OUTPUT_SECONDS = 0.5  # something that it started may hold its stdout open
 
 

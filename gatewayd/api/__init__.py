@@ -15,6 +15,7 @@ from gatewayd.api import (  # noqa: F401
     tokens,
     transfer,
     usage,
+    worktrees,
 )
 from gatewayd.api.table import METHODS
 

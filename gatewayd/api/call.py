@@ -5,6 +5,7 @@ from typing import NoReturn
 from gatewayd.access.client import Client
 from gatewayd.access.visibility import can_see_agent, can_see_session_row, is_descendant
 from gatewayd.control.sessions.session import Caller, Session
+from gatewayd.environment import Environment
 from gatewayd.errors import InvalidParams, NotFound, Refused
 from gatewayd.gateway import Gateway
 from gatewayd.names import clean_key, no_such_session
@@ -30,6 +31,11 @@ class Call:
     @property
     def caller(self) -> Caller:
         return Caller(self.client, self.requester)
+
+    @property
+    def operators_env(self) -> Environment | None:
+        """Nobody else may choose the programs and the config with which something runs."""
+        return self.client.env if self.client.role == "operator" else None
 
     def can_see(self, record: SessionRecord) -> bool:
         tools = self.gateway.settings.current.tools
@@ -83,15 +89,15 @@ class Call:
             raise InvalidParams("requester_needed", "Give `requesterSessionKey`: the session to act for.")
         return self.requester
 
-    def stoppable(self, key: str) -> Session:
-        self.check_may_stop(session := self.session(key))
+    def stoppable(self, key: str, verb: str = "stop") -> Session:
+        self.check_may_stop(session := self.session(key), verb)
         return session
 
-    def check_may_stop(self, session: Session) -> None:
+    def check_may_stop(self, session: Session, verb: str = "stop") -> None:
         if self.requester is None or is_descendant(session.record.owner, self.requester.key):
             return
         if session is not self.requester or self.client.role == "agent":
-            raise Refused("not_descendant", "A session may stop only its own sub-agents and theirs.")
+            raise Refused("not_descendant", f"A session may {verb} only its own sub-agents and theirs.")
 
     def forkable(self, session: Session) -> Session:
         if self.requester:

@@ -27,6 +27,7 @@ _CAPABILITIES: Json = {"tools": {}}
 _SERVER_INFO = {"name": "gatewayd", "version": __version__}
 _CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}  # only an upgrade changes the tools, and all get the same
 _MAX_ITEMS = 50
+_MAX_FILES = 200
 _MAX_WAIT_SECONDS = 50  # Codex gives up on a tool call after 60
 _HISTORY_CHARACTERS = 32_000
 _ROW_FIELDS = ("key", "label", "title", "agentId", "state", "activity", "parentSessionKey", "activeRunId")
@@ -58,12 +59,26 @@ def _brief_history(result: Json) -> Json:
 
 
 def _brief_outcome(result: Json) -> Json:
-    brief = {**_only(result, ("runId", "key", "status")), "text": ending_of(result["text"], RESULT_CHARACTERS)}
+    brief = {
+        **_only(result, ("runId", "key", "status", "changes")),
+        "text": ending_of(result["text"], RESULT_CHARACTERS),
+    }
     if result.get("held"):
         brief["note"] = "It is held after repeated failures, until the user runs `gatewayd sessions continue`."
     elif result["status"] in ("queued", "running"):
         brief["note"] = "It has not ended. Wait again, or end your turn: a sub-agent's result then comes as a message."
     return brief | ({"error": str(result["error"].get("message"))[:2000]} if "error" in result else {})
+
+
+def _brief_files(result: Json) -> Json:
+    more = {"moreFiles": len(result["files"]) - _MAX_FILES} if len(result["files"]) > _MAX_FILES else {}
+    return {"files": result["files"][:_MAX_FILES], **more}
+
+
+def _brief_diff(result: Json) -> Json:
+    is_cut = result["truncated"] or len(result["patch"]) > _HISTORY_CHARACTERS
+    note = {"note": "The patch is cut. Give a `path` for a part of it."} if is_cut else {}
+    return {**_brief_files(result), "patch": result["patch"][:_HISTORY_CHARACTERS], "truncated": is_cut, **note}
 
 
 @dataclass(frozen=True)
@@ -104,8 +119,9 @@ TOOLS = {
     ),
     "sessions_spawn": _Tool(
         "Start a sub-agent, which may be another coding agent, on a task. Returns at once. Get its result with "
-        "subagents, action `wait`, or end your turn and the result comes as a message.",
-        {None: _Action("sessions.spawn", ("task", "agentId", "label", "cwd", "timeoutSeconds"))},
+        "subagents, action `wait`, or end your turn and the result comes as a message. Give `worktree` to "
+        "one that edits files beside others.",
+        {None: _Action("sessions.spawn", ("task", "agentId", "label", "cwd", "worktree", "base", "timeoutSeconds"))},
     ),
     "session_status": _Tool(
         "Whether a session is running, idle or failed, and what it waits for. Your own if no key is given.",
@@ -113,7 +129,8 @@ TOOLS = {
     ),
     "subagents": _Tool(
         "Manage your sub-agents. `list` them; `wait` (runId) for a result; `steer` (key, message) one that is "
-        "working; `kill` (key) one, with all that it started.",
+        "working; `kill` (key) one, with all that it started. For one with a worktree: `diff` (key, path) shows its "
+        "changes, `merge` (key) puts them into your directory, and `discard` (key) removes the worktree.",
         {
             "list": _paged("subagents.list", ()),
             "wait": _Action(
@@ -121,6 +138,9 @@ TOOLS = {
             ),
             "steer": _Action("sessions.send", ("key", "message"), preset={"mode": "steer"}),
             "kill": _Action("sessions.kill", ("key", "runId")),
+            "diff": _Action("sessions.diff", ("key", "path"), _brief_diff),
+            "merge": _Action("sessions.merge", ("key",), _brief_files),
+            "discard": _Action("sessions.discard", ("key",), _brief_files),
         },
     ),
 }

@@ -1,25 +1,28 @@
 """Methods that create, read, change and end sessions."""
 
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Annotated
 
 from msgspec import UNSET, Meta, UnsetType
 
 from gatewayd.api.call import Call
 from gatewayd.api.cursors import cursor_numbers, format_cursor, visible_page
-from gatewayd.api.table import Cursor, Empty, IdempotencyKey, Key, KeyParams, Params, Text, method
+from gatewayd.api.table import Cursor, Empty, IdempotencyKey, Key, KeyParams, Params, Text, WorktreeParams, method
 from gatewayd.codec import Model
 from gatewayd.config import Permissions
 from gatewayd.control.changes import Patch
 from gatewayd.control.overview import Activity, Row, Status
+from gatewayd.control.sessions.registry import new_session_id
 from gatewayd.control.subagents.repeats import session_id_for
 from gatewayd.control.transcript.pages import Message, Place, read_page
+from gatewayd.control.worktrees.registry import Wanted
 from gatewayd.errors import InvalidParams
 from gatewayd.names import absolute_directory, clean_key, clean_name
 from gatewayd.store.records import RuntimeOptions, SessionMode, SessionState
 from gatewayd.store.sessions import Query
 
 
-class CreateParams(Params, kw_only=True):
+class CreateParams(WorktreeParams, kw_only=True):
     cwd: str
     agent_id: str | None = None
     key: str | None = None
@@ -35,27 +38,37 @@ class CreateParams(Params, kw_only=True):
 @method("sessions.create", changes=True)
 async def create(call: Call, params: CreateParams) -> Row:
     """Create a session. Its agent starts with the first prompt. A repeated `idempotencyKey` gives the same one."""
-    session_id = None
-    if params.idempotency_key is not None:
-        session_id = session_id_for(call.gateway.instance_id, params.idempotency_key)
-        if earlier := call.find(call.gateway.sessions.key_of_id(session_id)):
-            return call.gateway.overview.row(earlier.record)
-    agent_id, command = call.agent(params.agent_id)
-    session = call.gateway.opening.create(
-        call.client,
-        agent_id,
-        command,
-        params.cwd,
-        params.resume_session_id,
-        session_id=session_id,
-        key=params.key,
-        label=params.label,
-        mode=params.mode,
-        runtime_options=params.runtime_options,
-        permissions=params.permissions,
-        asks_questions=params.questions,
-    )
-    return call.gateway.overview.row(session.record)
+    gateway, key = call.gateway, params.idempotency_key
+    session_id = new_session_id() if key is None else session_id_for(gateway.instance_id, key)
+    async with gateway.creations.slot(session_id):  # a repeat waits for a worktree that is being made
+        if key is not None and (earlier := call.find(gateway.sessions.key_of_id(session_id))):
+            return gateway.overview.row(earlier.record)
+        agent_id, command = call.agent(params.agent_id)
+        async with _directory(call, params, session_id) as cwd:
+            session = gateway.opening.create(
+                call.client,
+                agent_id,
+                command,
+                cwd,
+                params.resume_session_id,
+                session_id=session_id,
+                key=params.key,
+                label=params.label,
+                mode=params.mode,
+                runtime_options=params.runtime_options,
+                permissions=params.permissions,
+                asks_questions=params.questions,
+            )
+    return gateway.overview.row(session.record)
+
+
+def _directory(call: Call, params: CreateParams, session_id: str) -> AbstractAsyncContextManager[str]:
+    if not params.worktree:
+        return nullcontext(params.cwd)
+    sessions = call.gateway.sessions
+    key = None if params.key is None else sessions.free_key(params.key)
+    name = sessions.free_label(params.label, "") or key
+    return call.gateway.worktrees.for_session(session_id, Wanted(params.cwd, name, call.operators_env, params.base))
 
 
 class ListParams(Params, kw_only=True):

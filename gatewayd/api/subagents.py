@@ -7,14 +7,14 @@ from msgspec.structs import asdict
 
 from gatewayd.api.call import Call
 from gatewayd.api.cursors import visible_page
-from gatewayd.api.table import Cursor, IdempotencyKey, KeyParams, Params, Text, TimeLimit, method
+from gatewayd.api.table import Cursor, IdempotencyKey, KeyParams, Params, Text, TimeLimit, WorktreeParams, method
 from gatewayd.codec import Model
 from gatewayd.control.subagents.spawning import Task
 from gatewayd.store.records import SessionMode, SubagentRecord
 from gatewayd.store.sessions import Query
 
 
-class SpawnParams(Params, kw_only=True):
+class SpawnParams(WorktreeParams, kw_only=True):
     task: Annotated[Text, Meta(description="The whole task: the sub-agent sees nothing of this conversation.")]
     agent_id: Annotated[str, Meta(description="Such as claude or codex; the parent's by default.")] | None = None
     label: Annotated[str, Meta(description="A short, unique name.")] | None = None
@@ -32,7 +32,16 @@ class Spawned(Model):
 @method("sessions.spawn", changes=True, for_agents=True)
 async def spawn(call: Call, params: SpawnParams) -> Spawned:
     """Start a sub-agent of the requester on a task, and return at once. A repeated `idempotencyKey` starts none."""
-    task = Task(params.task, params.agent_id, params.cwd, params.label, params.mode, params.timeout_seconds)
+    task = Task(
+        params.task,
+        params.agent_id,
+        params.cwd,
+        params.label,
+        params.mode,
+        params.timeout_seconds,
+        params.worktree,
+        params.base,
+    )
     run = await call.gateway.spawning.spawn(call.required_requester(), call.client, task, params.idempotency_key)
     return Spawned(run.key, run.run_id)
 

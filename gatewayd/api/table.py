@@ -37,6 +37,15 @@ class KeyParams(Params, kw_only=True):
     key: Key
 
 
+class WorktreeParams(Params, kw_only=True):
+    worktree: Annotated[bool, Meta(description="Work in a git worktree of its own, to merge or discard later.")] = False
+    base: Annotated[Text, Meta(description="Start that at this commit, not as the directory stands.")] | None = None
+
+    def __post_init__(self) -> None:
+        if self.base is not None and not self.worktree:
+            raise ValueError("`base` goes only with `worktree`")
+
+
 class Empty(Model):
     pass
 

@@ -13,7 +13,7 @@ _HARMLESS = frozenset(
         *("session/set_mode", "session/set_model", "session/set_config_option", "session/set_title"),
         *("gateway.hello", "gateway.status", "rpc.discover", "agents.list", "leases.list", "tokens.list"),
         *("sessions.list", "sessions.get", "sessions.status", "sessions.resolve", "sessions.threads", "sessions.wait"),
-        *("sessions.patch", "sessions.subscribe", "sessions.unsubscribe", "subagents.list"),
+        *("sessions.patch", "sessions.subscribe", "sessions.unsubscribe", "subagents.list", "sessions.diff"),
         *("approvals.list", "approvals.resolve"),
     }
 )

@@ -14,6 +14,8 @@ from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
+from gatewayd.control.worktrees.registry import Worktrees
+from gatewayd.control.worktrees.reviewing import Reviewing
 from gatewayd.errors import Refused
 from gatewayd.names import existing_directory
 from gatewayd.store.records import Identity, SessionRecord
@@ -36,6 +38,8 @@ class Endings:
     brought: BroughtBySession
     policy: Policy
     indexer: Indexer
+    worktrees: Worktrees
+    reviewing: Reviewing
     tasks: Tasks
 
     async def close(
@@ -69,7 +73,7 @@ class Endings:
         directory = existing_directory(cwd)
         if directory == session.record.cwd:
             return
-        if self._is_working(session):
+        if self.supervisor.is_working(session):
             raise Refused(
                 "session_busy", f"Session {session.key!r} is working. Cancel that, or wait, before moving it."
             )
@@ -84,6 +88,7 @@ class Endings:
         return [session.key for session in tree]
 
     async def delete(self, session: Session) -> None:
+        await self.reviewing.check_nothing_unmerged(session, self.sessions.tree(session))
         await self.tasks.complete(self._delete_and_erase([session]))
 
     def abandon(self, session: Session) -> None:
@@ -128,12 +133,16 @@ class Endings:
 
     async def _delete_and_erase(self, sessions: list[Session], *, only_unused: bool = False) -> None:
         for session in sessions:
-            tree = self.sessions.tree(session)
+            if only_unused and not await self.reviewing.may_expire(session):
+                continue
+            tree, env = self.sessions.tree(session), self.brought.of(session).env
             if session.deleted or (only_unused and any(map(self._in_use, tree))):
                 continue
             self.store.database.reserve.spend_if_disk_is_full()
             # First, so that its runs have ended in the store too if the rest fails.
-            closing = self._abort([each for each in tree if each is session or each.runs or self._is_working(each)])
+            closing = self._abort(
+                [each for each in tree if each is session or each.runs or self.supervisor.is_working(each)]
+            )
             session.deleted = True
             try:
                 await asyncio.gather(*map(outcome_of, closing))
@@ -141,12 +150,9 @@ class Endings:
             except BaseException:
                 session.deleted = False
                 raise
+            await self.worktrees.let_go(session.record.session_id, env)
         await self.indexer.remove_deleted()
         await self.store.eraser.erase_deleted()
-
-    def _is_working(self, session: Session) -> bool:
-        agent = self.supervisor.agent_of(session)
-        return session.has_work or (agent is not None and agent.phase == "background")
 
     def _in_use(self, session: Session) -> bool:
         return bool(session.runs or session.viewers or self.supervisor.has_process(session))

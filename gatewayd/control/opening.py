@@ -68,7 +68,7 @@ class Opening:
         """An editor that opens a session elsewhere, when its directory is gone, has renamed the project."""
         if setup.client.role == "operator" and not os.path.isdir(session.record.cwd) and os.path.isdir(setup.cwd):
             self.endings.move(session, setup.cwd)
-        _check_cwd(session, setup.cwd)
+        self._check_cwd(session, setup.cwd)
         self._take_on(session, setup)
 
     async def fetch_history(self, session: Session, setup: EditorSetup) -> None:
@@ -83,7 +83,7 @@ class Opening:
             self.sessions.announce(session)
 
     async def join(self, session: Session, setup: EditorSetup, agent_id: str, *, reset: bool) -> None:
-        _check_cwd(session, setup.cwd)
+        self._check_cwd(session, setup.cwd)
         if agent_id != (its_agent := session.record.owner.agent_id):
             message = (
                 f"Session {session.key!r} belongs to agent {its_agent!r}, and this connection is for {agent_id!r}."
@@ -98,6 +98,10 @@ class Opening:
         if session.record.acp.identity.state == "pending" and not self.options.reported(session, MODES, MODELS, CONFIG):
             await self.waker.agent_for_request(session)
         self.sessions.add_id(session, session_id)
+
+    def _check_cwd(self, session: Session, cwd: str) -> None:
+        if not self.sessions.is_listed_under(session, absolute_directory(cwd)):
+            raise InvalidParams("cwd_mismatch", f"Session {session.key!r} works in {session.record.cwd}, not in {cwd}.")
 
     def _take_on(self, session: Session, setup: EditorSetup) -> None:
         """What this client brings applies from the agent's next start."""
@@ -133,8 +137,3 @@ class Opening:
 def _may_replace(stored: Command | None, brought: Command) -> bool:
     """0.1.0 stored a command with its keys in it."""
     return stored is None or bool(brought.keys and not stored.keys)
-
-
-def _check_cwd(session: Session, cwd: str) -> None:
-    if os.path.realpath(absolute_directory(cwd)) != os.path.realpath(session.record.cwd):
-        raise InvalidParams("cwd_mismatch", f"Session {session.key!r} works in {session.record.cwd}, not in {cwd}.")

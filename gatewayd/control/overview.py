@@ -18,6 +18,7 @@ from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.sessions.registry import Sessions
 from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.folding import block_text
+from gatewayd.control.worktrees.registry import Worktrees
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import Identity, RunRecord, RuntimeOptions, SessionMode, SessionRecord, SessionState
 from gatewayd.store.sessions import Query
@@ -36,6 +37,12 @@ _STORED: dict[Activity, tuple[SessionState, bool | None]] = {
 }
 
 
+class Worktree(Model):
+    path: str
+    branch: str
+    project: str
+
+
 class Row(Model, kw_only=True):
     key: str
     session_id: str
@@ -43,6 +50,7 @@ class Row(Model, kw_only=True):
     label: str | None
     title: str | None
     cwd: str
+    worktree: Worktree | None
     agent_id: str
     backend: str
     mode: SessionMode
@@ -92,10 +100,12 @@ class Overview:
     options: Options
     approvals: Approvals
     backend: Backend
+    worktrees: Worktrees
 
     def row(self, record: SessionRecord) -> Row:
         owner, meta = record.owner, record.acp
         session = self.sessions.if_in_use(record.key)
+        worktree = self.worktrees.of(record.session_id)
         active = session.active if session else None
         return Row(
             key=owner.session_key,
@@ -104,6 +114,7 @@ class Overview:
             label=record.label,
             title=record.title,
             cwd=record.cwd,
+            worktree=Worktree(worktree.path, worktree.branch, worktree.project) if worktree else None,
             agent_id=owner.agent_id,
             backend=meta.backend,
             mode=meta.mode,

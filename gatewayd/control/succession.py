@@ -22,6 +22,7 @@ from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.packing import Packed, pack, unpack
 from gatewayd.control.sessions.registry import Sessions
+from gatewayd.control.worktrees.registry import Worktrees
 from gatewayd.errors import ParseError, Refused
 from gatewayd.store.gate import WriteGate
 from gatewayd.tasks import at_most
@@ -52,6 +53,7 @@ class Succession:
     scheduler: Scheduler
     recovery: Recovery
     outbox: Outbox
+    worktrees: Worktrees
 
     async def take_over(self, handed_over: bytes | None) -> None:
         brought = {}
@@ -63,6 +65,7 @@ class Succession:
         for run in self.ledger.unfinished.values():
             run.brought = brought.get(_RUN + run.id)
         await self.recovery.recover()
+        self.worktrees.recover()
 
     async def settle(self) -> None:
         self.ledger.load()
@@ -97,6 +100,7 @@ class Succession:
             and all(session and self.capacity.is_waiting(session) for session in starting)
             and all(map(self._is_at_rest, self.supervisor.agents()))
             and not self.gate.is_shut()
+            and not self.worktrees.orders.under_way
         )
 
     def _is_at_rest(self, agent: LiveAgent) -> bool:

@@ -79,3 +79,4 @@ class Housekeeping:
             await gateway.tasks.complete(gateway.endings.apply_retention(retention))
         await self.store.eraser.erase_deleted()
         heap.give_back_freed_memory()
+        await gateway.worktrees.tidy()

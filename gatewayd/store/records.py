@@ -97,6 +97,7 @@ class SessionRecord(Model, kw_only=True, omit_defaults=True):
     needs_recap: bool = False  # the agent lost that conversation
     unread: bool = False  # its last turn ended with nobody looking
     asks_questions: bool = False  # its agent may, even when no editor has said that it can show them
+    heard_of_company: bool = False  # it has been told that another session works in its directory
     failures_in_a_row: int = 0
     follows: str | None = None  # the ancestor that last gave it work, until a person prompts it or sets its options
     # For each ancestor that is another agent: its modes when it was last allowed to give this session work.
@@ -183,3 +184,36 @@ class SubagentRecord(Model, kw_only=True):
     terminated: bool = False
     created_at: int
     ended_at: int | None = None
+
+
+class WorktreeRecord(Model, kw_only=True):
+    id: str
+    session_id: str
+    own_dir: str
+    state: Literal["making", "ready", "discarding", "discarded"] = "making"
+    fields: Json | None = None  # git/worktree.py has them; None until it has been made
+    cwd: str = ""
+    origin: str = ""  # the directory of the project that `cwd` stands for
+    discarded_at: int | None = None
+
+    @property
+    def path(self) -> str:
+        return self._field("path")
+
+    @property
+    def branch(self) -> str:
+        return self._field("branch")
+
+    @property
+    def project(self) -> str:
+        return self._field("project")
+
+    @property
+    def source(self) -> str:
+        return self._field("source")
+
+    def holds(self, directory: str) -> bool:
+        return self.fields is not None and f"{directory}/".startswith(f"{self.path}/")
+
+    def _field(self, name: str) -> str:
+        return str(self.fields[name]) if self.fields else ""

@@ -148,4 +148,16 @@ MIGRATIONS = (
     """
     -- From here on, a row of `journal` may be a block of rows.
     """,
+    """
+    -- `record` is the whole WorktreeRecord, until its snapshot has expired. The session need not exist.
+    CREATE TABLE worktrees (
+        id TEXT PRIMARY KEY,
+        session_id TEXT NOT NULL,
+        cwd TEXT NOT NULL,
+        origin TEXT NOT NULL,
+        project TEXT NOT NULL,
+        discarded_at INTEGER,
+        record BLOB
+    );
+    """,
 )

@@ -152,6 +152,11 @@ class SessionRows:
     def keys_in_tree(self, root: str) -> list[str]:
         return self._db.column(f"SELECT key FROM sessions WHERE {_IN_TREE} ORDER BY id", root)
 
+    def keys_within(self, directory: str) -> list[str]:
+        """Newest activity first."""
+        query = "SELECT key FROM sessions WHERE cwd = ?1 OR cwd > ?1 || '/' AND cwd < ?1 || '0' ORDER BY activity DESC"
+        return self._db.column(query, directory)
+
     def keys_inactive_since(self, activity: int, limit: int) -> list[str]:
         return self._db.column("SELECT key FROM sessions WHERE activity < ? ORDER BY activity LIMIT ?", activity, limit)
 

@@ -16,6 +16,7 @@ from gatewayd.store.threads import ThreadRows
 from gatewayd.store.tokens import TokenRows
 from gatewayd.store.transfer import TransferRows
 from gatewayd.store.usage import UsageRows
+from gatewayd.store.worktrees import WorktreeRows
 
 
 class Store:
@@ -32,6 +33,7 @@ class Store:
         self.leases = LeaseRows(self.database)
         self.tokens = TokenRows(self.database)
         self.usage = UsageRows(self.database)
+        self.worktrees = WorktreeRows(self.database)
         self.transfer = TransferRows(self.database)
         self.transfer.abandon_unfinished()
         instance_id = self.database.recall("gatewayInstanceId")

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import click
 
@@ -22,13 +22,14 @@ from gatewayd.cli.common import (
 from gatewayd.cli.composing.choices import choice_options
 from gatewayd.cli.composing.files import file_option, read_files, send_message
 from gatewayd.cli.composing.text import message_text
+from gatewayd.cli.display.progress import while_slow
 from gatewayd.cli.display.text import one_line, print_json, tell
 from gatewayd.cli.following.turn import FollowedTurn, Output, has_keyboard
 from gatewayd.cli.following.watch import Watch
 from gatewayd.client.rpc import RpcClient
 from gatewayd.client.target import Target
 from gatewayd.errors import GatewayError
-from gatewayd.shapes import Json
+from gatewayd.shapes import Json, dig
 
 
 @click.command()
@@ -42,6 +43,8 @@ from gatewayd.shapes import Json
     help="Use the session with this key, label or id; if there is none, create it with this key.",
 )
 @click.option("--cwd", metavar="DIR", type=click.Path(), help="Where a new session works.  [default: here]")
+@click.option("-w", "--worktree", is_flag=True, help="Give a new session a git worktree of its own.")
+@click.option("--base", metavar="REF", help="Start that at REF.  [default: your checkout, as it stands]")
 @choice_options
 @file_option
 @click.option("--permissions", type=click.Choice(PERMISSIONS), help="The session's policy for approvals, from now on.")
@@ -56,6 +59,8 @@ def prompt(
     agent: str | None,
     session: str | None,
     cwd: str | None,
+    worktree: bool,
+    base: str | None,
     chosen: Json,
     paths: tuple[str, ...],
     permissions: str | None,
@@ -76,10 +81,19 @@ def prompt(
     """
     if stream_json and (as_json or detach):
         raise click.UsageError("--stream-json goes with neither --json nor --detach.")
+    if base is not None and not worktree:
+        raise click.UsageError("--base goes only with --worktree.")
     files, message, client = read_files(paths), message_text(text), connect_lastingly(target)
     # A script that waits for its turn would hang on a question, so its agent is not told that it may ask.
     settings = {"permissions": permissions, "questions": detach or has_keyboard()}
-    row, is_new = _open_session(client, session, agent, cwd and os.path.abspath(cwd), settings)
+    settings |= {"worktree": True, "base": base} if worktree else {}
+    with while_slow("Making a worktree") if worktree else nullcontext():
+        row, is_new = _open_session(client, session, agent, cwd and os.path.abspath(cwd), settings)
+    if worktree and not (is_new or row.get("worktree")):
+        message = f"Session {row['key']} has no worktree. Name a new session, or use `sessions fork --worktree`."
+        raise GatewayError("no_worktree", message)
+    if base is not None and not is_new:
+        raise GatewayError("other_base", f"Session {row['key']} has begun. Leave out --base, or name a new session.")
     key = row["key"]
     watch = Watch(client.link, key, row.get("lastSeq", 0), answers=has_keyboard())
     output: Output = "stream-json" if stream_json else "json" if as_json else "text"
@@ -109,6 +123,9 @@ def prompt(
         outcome = turn.follow(sent)
         if output != "text":
             print_json({"type": "end", **outcome} if stream_json else outcome)
+        elif worktree:
+            review = ", ".join(command_line(target, "sessions", verb, key) for verb in ("diff", "merge"))
+            click.secho(one_line(f"Its changes are in {row['worktree']['path']}. Next: {review}"), dim=True, err=True)
         elif session is None and sys.stderr.isatty():
             hint = f"To go on: {command_line(target, 'prompt', '-s', key)} TEXT"
             click.secho(one_line(hint), dim=True, err=True)
@@ -144,7 +161,7 @@ def _join(client: RpcClient, key: str, agent: str | None, cwd: str | None) -> Js
     if agent not in (None, row["agentId"]) and agent not in _aliases(client, row["agentId"]):
         message = f"Session {key} has the agent {row['agentId']}. Leave out --agent, or name a new session."
         raise GatewayError("other_agent", message)
-    if cwd and os.path.realpath(cwd) != os.path.realpath(row["cwd"]):
+    if cwd and os.path.realpath(cwd) not in (os.path.realpath(row["cwd"]), dig(row, "worktree", "project")):
         raise GatewayError("other_cwd", f"Session {key} works in {row['cwd']}. Leave out --cwd, or name a new session.")
     return row
 

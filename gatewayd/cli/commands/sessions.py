@@ -12,7 +12,7 @@ from gatewayd.cli.display.tables import duration, on_terminal, print_fields, pri
 from gatewayd.cli.display.text import counted, print_json, shortened, tell
 from gatewayd.cli.lazy import LazyGroup
 from gatewayd.client.target import Target
-from gatewayd.shapes import Json
+from gatewayd.shapes import Json, dig
 
 # The daemon's own list is too heavy to import; a test holds the two together.
 ACTIVITIES = ("waiting", "running", "held", "background", "error", "stopped", "idle", "asleep")
@@ -24,6 +24,7 @@ _OTHER_COMMANDS = {
     "search": "search:search",
     **{name: f"control:{name}" for name in ("send", "cancel", "patch", "close", "kill", "reset", "delete")},
     "continue": "control:continue_queue",
+    **{name: f"worktrees:{name}" for name in ("diff", "merge", "discard")},
     "wait": "wait:wait",
     "adopt": "adopt:adopt",
     "fork": "fork:fork",
@@ -99,7 +100,8 @@ def _tree_rows(listed: list[Json]) -> list[tuple[object, ...]]:
         row = rows[key]
         # Not the row's `name`, which may be a title: kill and delete take none.
         name = row["label"] or min(key, row["sessionId"], key=len)
-        project = shortened(os.path.basename(row["cwd"]) or row["cwd"], _PROJECT_CHARACTERS)
+        directory = dig(row, "worktree", "project") or row["cwd"]
+        project = shortened(os.path.basename(directory) or directory, _PROJECT_CHARACTERS)
         return guide + name, row["agentId"], row["activity"], project, _last_heard(row), row["title"]
 
     return [cells(key, guide) for key, guide in tree({key: row["parentSessionKey"] for key, row in rows.items()})]
@@ -115,7 +117,7 @@ def show(target: Target, session: str, as_json: bool) -> None:
     row = client.call("sessions.status", key=resolve(client, session))
     if as_json:
         return print_json(row)
-    options, identity = row["runtimeOptions"], row["identity"]
+    options, identity, worktree = row["runtimeOptions"], row["identity"], row.get("worktree")
     current = {choice["kind"]: choice["current"] for choice in row["choices"]}
     return print_fields(
         {
@@ -127,6 +129,8 @@ def show(target: Target, session: str, as_json: bool) -> None:
             "Agent": row["agentId"] + (" (oneshot)" if row["mode"] == "oneshot" else ""),
             "Resume id": identity.get("agentSessionId") or identity.get("acpxSessionId"),
             "Directory": short_path(row["cwd"]),
+            "Project": worktree and short_path(worktree["project"]),
+            "Branch": worktree and worktree["branch"],
             "Activity": row["activity"] + (" (waiting for room: see `runtime.max_runtimes`)" * row["waitingForRoom"]),
             "State": row["state"] + (" (its last run was killed)" if row["abortedLastRun"] else ""),
             "Run": row["activeRunId"] and f"{row['activeRunId']}, silent for {duration(row['silentMs'] or 0)}",

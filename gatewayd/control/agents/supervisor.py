@@ -73,6 +73,10 @@ class Supervisor:
     def has_process(self, session: Session) -> bool:
         return session.key in self._agents or session.key in self._starts
 
+    def is_working(self, session: Session) -> bool:
+        agent = self.agent_of(session)
+        return session.has_work or (agent is not None and agent.phase == "background")
+
     def starting(self) -> list[str]:
         """The keys of the sessions whose agent is on its way."""
         return list(self._starts)

@@ -11,6 +11,7 @@ from typing import Any
 from gatewayd.access.client import Client
 from gatewayd.config import Settings
 from gatewayd.control.agents.live_agent import LiveAgent
+from gatewayd.control.runs.company import warn_of_company
 from gatewayd.control.runs.run import Run
 from gatewayd.control.runs.turn import Turn, TurnParts
 from gatewayd.control.sessions.session import Session
@@ -119,6 +120,7 @@ class Scheduler:
         turn.begin(idempotency_key)
         self._turns[run.session] = turn, self._tasks.spawn(self._carry_out(turn))
         self._watch_the_time(turn)
+        warn_of_company(run.session, self._turns, self._parts.sessions)
 
     def _watch_the_time(self, turn: Turn) -> None:
         if (deadline := turn.run.record.times_out_at) is not None:

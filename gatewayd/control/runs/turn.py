@@ -18,8 +18,12 @@ from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.runs.run import Run
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions
+from gatewayd.control.sessions.session import Session
 from gatewayd.control.transcript.entries import text_block
 from gatewayd.control.transcript.excerpts import recap
+from gatewayd.control.transcript.folding import NOTICE_PREFIX
+from gatewayd.control.worktrees.registry import Worktrees
+from gatewayd.control.worktrees.reviewing import Reviewing
 from gatewayd.errors import AUTH_REQUIRED, GatewayError, LoginNeeded
 from gatewayd.shapes import Json, dig
 from gatewayd.store.records import RunEnding
@@ -38,6 +42,8 @@ class TurnParts:
     options: Options
     accounts: Accounts
     brought: BroughtBySession
+    worktrees: Worktrees
+    reviewing: Reviewing
 
 
 class Turn:
@@ -63,7 +69,7 @@ class Turn:
         agent = parts.waker.ready_agent(session, for_editor=self._for_editor)
         if seconds := self.run.record.timeout_seconds:
             self.run.record.times_out_at = time.monotonic() + seconds
-        if agent and not self._needs_recap():
+        if agent and not (self._needs_recap() or self._child_in_a_worktree()):
             agent.runtime.announce_prompt()
             parts.ledger.start(self.run, idempotency_key, partial(self._send_at_once, agent))
         else:
@@ -77,7 +83,7 @@ class Turn:
         """The rest. The run gets its `response` or its `error`."""
         run = self.run
         try:
-            agent = self.agent or await self._parts.waker.agent_for_run(run.session, for_editor=self._for_editor)
+            agent = self.agent or await self._wake()
             response = await self._parts.accounts.retrying_after_login(agent, lambda: self._prompt_and_await(agent))
             if not isinstance(dig(response, "stopReason"), str):
                 raise GatewayError("agent_protocol", "The agent answered the prompt without a `stopReason`.")
@@ -100,6 +106,10 @@ class Turn:
             if pending:
                 pending.cancel()
 
+    async def _wake(self) -> LiveAgent:
+        self._parts.worktrees.check_not_being_discarded(self.run.session)
+        return await self._parts.waker.agent_for_run(self.run.session, for_editor=self._for_editor)
+
     async def _prompt_and_await(self, agent: LiveAgent) -> Any:
         """Called a second time if the agent wanted a log-in."""
         if answer := self._answer:
@@ -121,6 +131,12 @@ class Turn:
 
     async def _prepare(self, agent: LiveAgent) -> None:
         session, run = self.run.session, self.run.record
+        if (child := self._child_in_a_worktree()) and (
+            changes := await self._parts.reviewing.changes_for_parent(child)
+        ):
+            # As they are now, and in the place of those of an attempt that was put back.
+            told = text_block(f"\n\n{NOTICE_PREFIX}{changes}")
+            self._request = run.request = {**self._request, "prompt": [self._request["prompt"][0], told]}
         run.has_recap = self._needs_recap()
         if run.has_recap:
             before_prompt = run.first_seq - 1 if run.first_seq else session.feed.head
@@ -128,6 +144,13 @@ class Turn:
             self._request = {**self._request, "prompt": [told, *self._request["prompt"]]}
         self._parts.inheritance.refresh(session)  # waking may have taken long
         await configure(agent, self._parts.options)
+
+    def _child_in_a_worktree(self) -> Session | None:
+        """If this turn hands over such a one's result."""
+        parts, result_of = self._parts, self.run.record.result_of
+        ended = parts.ledger.record_of(result_of) if result_of else None
+        child = parts.sessions.get(ended.key) if ended else None
+        return child if child and parts.worktrees.of(child.record.session_id) else None
 
     def _forget_a_refused_first_prompt(self) -> None:
         """For want of a log-in. The agent may not have saved its session, and there is nothing in it to lose."""

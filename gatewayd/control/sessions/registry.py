@@ -68,16 +68,24 @@ class Sessions:
         return self._rows.distinct("agent")
 
     async def same_directories(self, cwd: str | None) -> tuple[str, ...] | None:
-        """Each way in which sessions spell this directory. In a thread, as one of them may be on a dead mount."""
+        """Each way in which sessions spell this directory, and the worktrees that stand for it.
+
+        In a thread, as one of them may be on a dead mount.
+        """
         if not cwd:
             return None
-        stored = self._rows.distinct("cwd")
+        stored, worktrees = self._rows.distinct("cwd"), self._store.worktrees.places()
 
         def compare() -> tuple[str, ...]:
             real = os.path.realpath(cwd)
-            return (cwd, *(each for each in stored if each != cwd and os.path.realpath(each) == real))
+            same = (each for each in stored if each != cwd and os.path.realpath(each) == real)
+            return (cwd, *same, *(each for each, project in worktrees if project == real))
 
         return await in_thread(compare, may_hang=True)
+
+    def is_listed_under(self, session: Session, directory: str) -> bool:
+        cwd, real = session.record.cwd, os.path.realpath(directory)
+        return os.path.realpath(cwd) == real or (cwd, real) in self._store.worktrees.places()
 
     def in_use(self) -> list[Session]:
         return list(self._in_use.values())

@@ -50,6 +50,12 @@ class Guards:
         if session.record.aborted_last_run or session.deleted:
             raise Refused("requester_killed", f"Session {session.key!r} was killed; prompt it again first.")
 
+    def check_not_changed(self, child: Session, seen_at: int) -> None:
+        """Or its parent could have a person allow one change, and then merge another."""
+        if child.feed.head != seen_at:
+            message = f"Sub-agent {child.key!r} has worked on since the user was asked. Try again."
+            raise Refused("session_busy", message)
+
     async def ask_person(self, session: Session, title: str, text: str) -> None:
         """Agents' own defaults differ, so reaching another agent could be a way around this one's approvals."""
         call_id, allowed = f"gatewayd-{os.urandom(6).hex()}", False

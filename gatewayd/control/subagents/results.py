@@ -10,6 +10,7 @@ from gatewayd.control.sessions.attention import Attention
 from gatewayd.control.sessions.session import Caller, Session
 from gatewayd.control.transcript.excerpts import read_answer
 from gatewayd.control.transcript.pages import MESSAGE_BYTES
+from gatewayd.control.worktrees.reviewing import Reviewing
 from gatewayd.shapes import Json
 from gatewayd.store.records import RunRecord, RunStatus
 from gatewayd.tasks import at_most
@@ -24,6 +25,7 @@ class Outcome(Model, kw_only=True, omit_defaults=True):
     held: bool = False  # it is `queued` until `sessions.continue`
     stop_reason: str | None = None
     error: Json | None = None
+    changes: str | None = None  # in its worktree, for a parent
 
 
 @dataclass(eq=False)
@@ -31,6 +33,7 @@ class Results:
     ledger: Ledger
     scheduler: Scheduler
     attention: Attention
+    reviewing: Reviewing
 
     async def wait(self, caller: Caller, session: Session, record: RunRecord, seconds: float) -> Outcome:
         """Follow it with `note_given`, once the caller has been sent the outcome."""
@@ -46,7 +49,10 @@ class Results:
                     session.waiters -= is_a_person
             if record.ended and caller.session is None:
                 self.attention.looked_at(session, caller.client)
-            return await _outcome(session, record, "\n\n" if parent else "")
+            outcome = await _outcome(session, record, "\n\n" if parent else "")
+            if parent and outcome.status not in ("queued", "running"):
+                outcome.changes = await self.reviewing.changes_for_parent(session)
+            return outcome
 
     def note_given(self, caller: Caller, session: Session, outcome: Outcome) -> None:
         """While the daemon stops, the parent's turn is ending too, so it has to be told afterwards."""

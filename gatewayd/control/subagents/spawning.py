@@ -14,6 +14,8 @@ from gatewayd.control.sessions.session import Session
 from gatewayd.control.subagents.guards import Guards
 from gatewayd.control.subagents.repeats import Attempts, session_id_for
 from gatewayd.control.transcript.entries import text_block
+from gatewayd.control.worktrees.registry import Wanted, Worktrees
+from gatewayd.shapes import dig
 from gatewayd.store.records import RunRecord, SessionMode
 
 
@@ -25,6 +27,8 @@ class Task:
     label: str | None
     mode: SessionMode
     timeout_seconds: float | None
+    worktree: bool
+    base: str | None
 
 
 @dataclass(eq=False)
@@ -36,6 +40,7 @@ class Spawning:
     inheritance: Inheritance
     brought: BroughtBySession
     catalogue: Catalogue
+    worktrees: Worktrees
     _attempts: Attempts = field(default_factory=Attempts)
 
     async def spawn(self, parent: Session, client: Client, task: Task, idempotency_key: str | None) -> RunRecord:
@@ -55,20 +60,44 @@ class Spawning:
     async def _spawn(self, parent: Session, client: Client, task: Task, session_id: str, key: str | None) -> RunRecord:
         its_own = parent.record.owner.agent_id
         agent_id = self.catalogue.resolve(task.agent_id) if task.agent_id and task.agent_id != its_own else its_own
-        same_agent = agent_id == its_own
-        if not same_agent:
+        if agent_id != its_own:
             self.catalogue.command(agent_id)
             if client.role == "agent":
                 self.guards.check_spawn(parent, task.cwd)  # do not ask a person about what would be refused
                 await self.guards.ask_person(parent, f"Spawn a {agent_id} sub-agent", task.text)
-        # No await from here on, so no race gets past a limit and no kill misses a child.
+        if not task.worktree:
+            return self._create(parent, client, task, agent_id, session_id, key, None)
+        async with self.worktrees.for_session(session_id, await self._wanted(parent, client, task)) as cwd:
+            return self._create(parent, client, task, agent_id, session_id, key, cwd)
+
+    async def _wanted(self, parent: Session, client: Client, task: Task) -> Wanted:
+        """A set-up runs what the parent has written, such as a package's scripts."""
         directory = self.guards.check_spawn(parent, task.cwd)
+        label = self.sessions.free_label(task.label, "")
+        if client.role == "agent" and (setup := dig(self.worktrees.settings_for(directory), "setup")):
+            await self.guards.ask_person(parent, "Set up a worktree for a sub-agent", setup)
+        env = self.brought.of(parent).env or (client.env if client.role == "operator" else None)
+        return Wanted(directory, label, env, task.base)
+
+    def _create(
+        self,
+        parent: Session,
+        client: Client,
+        task: Task,
+        agent_id: str,
+        session_id: str,
+        key: str | None,
+        cwd: str | None,
+    ) -> RunRecord:
+        """With no await, so no race gets past a limit and no kill misses a child."""
+        directory = self.guards.check_spawn(parent, task.cwd)
+        same_agent = agent_id == parent.record.owner.agent_id
         self.scheduler.check_accepting()
         if self.brought.of(parent).env is None:
             self.brought.adopt(parent, client)
         child = self.sessions.create(
             agent_id,
-            directory,
+            cwd or directory,
             session_id=session_id,
             key=f"subagent:{session_id}",
             label=task.label,

@@ -1,0 +1,1 @@
+"""Sessions' worktrees, and the changes in them."""
