@@ -5,13 +5,14 @@ import platform
 import socket
 import sys
 
-from bench import console, history, moving, pacing, relaying, report, scale, soak, starting
+from bench import console, history, moving, pacing, relaying, report, scale, soak, starting, worktrees
 
 MEASURES = {
     measure.__name__: measure
     for measure in (
         *(relaying.burst, relaying.mixed, relaying.large, starting.recorded, relaying.turn, relaying.streams),
-        *(pacing.paced, pacing.restart, relaying.viewers, history.room, history.search, moving.moving),
+        *(pacing.paced, pacing.restart, relaying.viewers, history.room, history.search, history.search_more),
+        *(moving.moving, worktrees.worktrees),
         *(starting.commands, starting.threads, scale.memory, scale.replay, scale.stored, console.console, soak.soak),
     )
 }

@@ -134,22 +134,24 @@ def beside_small_turns(relay, what):
     report.target(f"{what}: another session's slowest turn", slowest * 1e3, at_most=50, unit=" ms")
 
 
-def journal(session, messages, text_file, prose):
+def journal(session, messages, text_file, prose, words):
     for number in range(0, messages, 2):
         at, (question, *answer) = 1_700_000_000_000 + session * 10**7 + number * 5000, itertools.islice(prose, 4)
         print(question, " ".join(answer), sep="\n", file=text_file)
         yield "user", at, [chunk(question, "user_message_chunk")]
-        yield "agent", at + 1000, list(map(chunk, texts.in_chunks(" ".join(answer), words=2)))
+        yield "agent", at + 1000, list(map(chunk, texts.in_chunks(" ".join(answer), words)))
         yield "end", at + 2000, [{"sessionUpdate": "_gatewayd/turn_end", "runId": f"run-{at}", "status": "done"}]
 
 
-def search(sessions=1000, messages_each=500):
+def search(sessions=1000, messages_each=500, words_in_a_chunk=2):
     report.heading(f"{sessions * messages_each:,} messages in a database of the first release")
     with Gatewayd() as relay:
         relay.stop()
         prose, text = texts.paragraphs(), relay.home / "messages.txt"
         with text.open("w", errors="replace") as file:
-            journals = ((f"old{each}", journal(each, messages_each, file, prose)) for each in range(sessions))
+            journals = (
+                (f"old{each}", journal(each, messages_each, file, prose, words_in_a_chunk)) for each in range(sessions)
+            )
             write_format_1(relay.paths.database, journals)
         os.sync()
         report.figure(
@@ -180,3 +182,8 @@ def search(sessions=1000, messages_each=500):
         with beside_small_turns(relay, "deleting a session"):
             rpc.call("sessions.delete", key="old7")
         report.figure("stored at rest", f"{room_taken(relay):.0f} MB")
+
+
+def search_more():
+    """Ten times the messages, in longer chunks, or the database would take 12 GB."""
+    search(sessions=10_000, words_in_a_chunk=200)

@@ -31,7 +31,7 @@ log = structlog.get_logger()
 
 
 def spool_root(host: BackendHost) -> str:
-    return os.path.join(host.state_dir, "spool")
+    return Paths(host.state_dir).spool
 
 
 async def until_unlocked(host: BackendHost) -> None:

@@ -15,7 +15,7 @@ READS_AND_WATCHES = {
     *("sessions.subscribe", "sessions.unsubscribe", "approvals.list", "leases.list", "agents.list"),
     *("gateway.status", "gateway.hello", "gateway.mcp", "rpc.discover", "tokens.link", "tokens.exchange"),
     *("tokens.logout", "initialize", "session/list", "session/load", "session/resume"),
-    *("sessions.search", "usage.get"),
+    *("sessions.search", "sessions.diff", "usage.get"),
 }
 
 
@@ -38,12 +38,16 @@ async def test_every_method_is_either_refused_or_changes_and_starts_nothing(daem
     before = await client.status("work")
     names = {"key": "work", "sessionId": before["sessionId"], "cwd": client.cwd, "runId": run, "approvalId": "any"}
     extras = {"sessions.resolve": {"key": "work"}, "session/load": {"additionalDirectories": [str(daemon.root)]}}
-    only_for_browsers = {"tokens.exchange": "not_a_link", "tokens.logout": "not_a_browser"}
+    other_errors = {
+        "sessions.diff": "not_a_repository",
+        "tokens.exchange": "not_a_link",
+        "tokens.logout": "not_a_browser",
+    }
 
     viewer = await daemon.websocket(token)
     for method in sorted(ALL_METHODS, key=lambda name: name == "gateway.mcp"):  # after which it speaks MCP
         params = valid_params(method, **names) | extras.get(method, {}) | {"requesterSessionKey": "work"}
-        expected = only_for_browsers.get(method) if method in READS_AND_WATCHES else "forbidden"
+        expected = other_errors.get(method) if method in READS_AND_WATCHES else "forbidden"
         for name in spellings(method)[: 1 if method == "gateway.mcp" else 2]:
             assert reason(await response_to(viewer, name, params)) == expected, name
     for tool, arguments in (("sessions_spawn", {"task": "hello"}), ("subagents", {"action": "kill", "key": "work"})):

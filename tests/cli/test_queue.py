@@ -159,6 +159,7 @@ async def test_prompt_and_show_say_that_a_turn_waits_for_room(daemon, piped, out
     await client.send_to(await client.create("busy"), "!wait_for_file('go')")
     await until(lambda: len(daemon.agent_received("session/prompt")) == 2)
     prompt = await piped("prompt", "-s", "s", "mine")
+    assert b"Another session is working in this directory" in await prompt.stderr.readline()
     assert b"starts when one is free" in await prompt.stderr.readline()
     assert "waiting for room" in await output_of("sessions", "show", "s")
     assert "waiting for room" not in await output_of("sessions", "show", "busy")

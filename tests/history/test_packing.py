@@ -71,6 +71,7 @@ async def test_format_1_serves_while_it_is_packed_and_indexed_and_kills_lose_not
 ):
     before, rng = old_database(daemon, sessions, turns_each), random.Random(1)
     size = (daemon.state_dir / "gatewayd.db").stat().st_size
+    assert size > sessions * turns_each * 10**9 / 60_000  # a gigabyte, in the long run
     for _ in range(kills):
         await daemon.start()
         client = await daemon.connect()

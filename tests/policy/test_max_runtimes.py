@@ -56,7 +56,7 @@ async def test_while_all_are_working_a_run_waits_and_says_so_and_a_request_is_re
     late = await client.send_to("late", "!say(MODES['currentModeId'])")
     await waits_for_room(client, "late")
     rig.clock.advance(HOUR)
-    assert client.notices() == ["waiting_for_room"]
+    assert client.notices() == ["shared_directory", "waiting_for_room"]
     session_id = (await client.status("late"))["sessionId"]
     assert (
         await refusal(client.call("session/set_mode", sessionId=session_id, modeId="plan"))

@@ -9,6 +9,7 @@ from tests.support.waiting import until
 FOR_AGENTS = {
     *("sessions.list", "sessions.resolve", "sessions.status", "sessions.get", "sessions.send", "sessions.wait"),
     *("sessions.spawn", "sessions.cancel", "sessions.kill", "sessions.search", "subagents.list"),
+    *("sessions.diff", "sessions.merge", "sessions.discard"),
     *("agents.list", "gateway.hello", "gateway.mcp", "rpc.discover"),
 }
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 
 import jsonschema
 import pytest
@@ -76,6 +77,14 @@ async def test_the_official_client_lists_and_calls_every_tool(daemon, client):
         [entry] = (await call("subagents", action="list"))["subagents"]
         assert (entry["label"], entry["runId"], entry["status"]) == ("helper", run, "running")
         assert await call("subagents", action="kill", key=key, runId=run) == {"killed": [key]}
+
+        for words in (["init"], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-m", "a"]):
+            subprocess.run(["git", *words], cwd=daemon.cwd, env=daemon.env, check=True, capture_output=True)
+        child = await call("sessions_spawn", task="!open('new', 'w').close()", worktree=True)
+        await call("subagents", action="wait", runId=child["runId"])
+        for action, paths in (("diff", ["new"]), ("merge", ["new"]), ("discard", [])):
+            result = await call("subagents", action=action, key=child["childSessionKey"])
+            assert [file["path"] for file in result["files"]] == paths
 
     assert set(schemas) == {name for name, _ in called} == TOOLS
     assert {action for _, action in called if action} == set(schemas["subagents"]["properties"]["action"]["enum"])

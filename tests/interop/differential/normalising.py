@@ -41,11 +41,12 @@ def normalised(record, threads, root, url):
     for pattern, placeholder in _VARYING.items():
         text = re.sub(pattern, placeholder, text)
     steps, reports = json.loads(text), {}
-    for step in steps.values():
+    for step_name, step in steps.items():
         sent = json.dumps(step["editor"])
         for name, session_id in threads.items():
             sent = sent.replace(session_id, f"<{name} thread>")
-        messages = list(_conversation(json.loads(sent), reports))
+        # Codex may report that a thread has closed while it deletes that thread.
+        messages = list(_conversation(json.loads(sent), {} if step_name == "delete" else reports))
         step["editor"] = joined(_with_whole_calls([message for message in messages if not _is_asking(message)]))
         step["asked"] = json.loads(_ID.sub("<id>", json.dumps(list(filter(_is_asking, messages)))))
         step["model"] = json.loads(_ID.sub("<id>", json.dumps(step["model"])))
