@@ -86,6 +86,9 @@ class Worktrees:
         if any(each.state == "discarding" and each.holds(session.record.cwd) for each in self._live.values()):
             raise GatewayError("cwd_missing", "The session's worktree is being discarded.")
 
+    def was_discarded(self, cwd: str) -> bool:
+        return not self.around(cwd) and any(each == cwd for each, _ in self.store.worktrees.places())
+
     def settings_for(self, directory: str) -> Json | None:
         """Those of the innermost project of the config that holds this directory, or its worktree's project."""
         place = around.project if (around := self.around(directory)) else directory
@@ -131,13 +134,21 @@ class Worktrees:
     async def discard(self, record: WorktreeRecord, env: Environment | None, *, always_keep: bool) -> Discarded:
         """In its turn. The caller has made sure that no turn runs in it."""
         self.store.database.reserve.spend_if_disk_is_full()
+        as_it_was = record
         self._save(record := replace(record, state="discarding"))
         closing = [self.supervisor.close(session, "worktree-discarded") for session in self.sessions_in(record)]
         await asyncio.gather(*map(outcome_of, closing))
         self._failed_at[record.id] = now_ms()  # until it has not
-        result = await self.orders.give(
-            "discard", env, own_dir=record.own_dir, fields=record.fields, always_keep=always_keep
-        )
+        try:
+            result = await self.orders.give(
+                "discard", env, own_dir=record.own_dir, fields=record.fields, always_keep=always_keep
+            )
+        except GatewayError:
+            # Its first step moves the directory. Short of that, whoever is told of a failure still has the worktree.
+            if await in_thread(partial(os.path.isdir, record.path), may_hang=True):
+                await self.store.database.gate.opened()
+                self._save(as_it_was)
+            raise
         await self.store.database.gate.opened()
         discarded = msgspec.convert(result, Discarded)
         if discarded.snapshot or discarded.directory or not self._is_ownerless(record):
@@ -158,12 +169,9 @@ class Worktrees:
 
     async def let_go(self, session_id: str, env: Environment | None) -> None:
         """Once that session is deleted."""
-        if record := self.of(session_id):
-            if heir := self.heir(record):
-                self._save(replace(record, session_id=heir.record.session_id))
-            else:
-                self._clear_soon(record, env)
-                await self.until_cleared()
+        if (record := self.of(session_id)) and not self._pass_on(record):
+            self._clear_soon(record, env)
+            await self.until_cleared()
 
     def recover(self) -> None:
         """Once the last daemon's processes have gone."""
@@ -200,13 +208,18 @@ class Worktrees:
                 return
             try:
                 await self.store.database.gate.opened()
-                if record.state != "ready" or self._is_ownerless(record):
+                if record.state != "ready" or (self._is_ownerless(record) and not self._pass_on(record)):
                     await self.discard(record, env, always_keep=not self._is_ownerless(record))
                 elif await in_thread(partial(os.path.exists, os.path.join(record.own_dir, MERGE_PLAN)), may_hang=True):
                     await self.orders.give("settle", env, fields=record.fields)
             except (GatewayError, sqlite3.Error) as error:
                 self._failed_at[worktree_id] = now_ms()
                 log.warning("worktree.not_cleared", worktree=worktree_id, error=explain(error).message)
+
+    def _pass_on(self, record: WorktreeRecord) -> bool:
+        if heir := self.heir(record):
+            self._save(replace(record, session_id=heir.record.session_id))
+        return heir is not None
 
     def _is_ownerless(self, record: WorktreeRecord) -> bool:
         return record.fields is None or self.sessions.key_of_id(record.session_id) is None

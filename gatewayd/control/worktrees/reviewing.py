@@ -31,6 +31,8 @@ class Reviewing:
     async def diff(self, session: Session, path: str | None, *, patch: bool, at_hand: Environment | None) -> Diff:
         own = self.worktrees.of(session.record.session_id)
         within = own or self.worktrees.around(session.record.cwd)
+        if not within:
+            self._check_not_discarded(session)
         result = await self.orders.give(
             "diff",
             self._env(session, at_hand),
@@ -54,6 +56,7 @@ class Reviewing:
         """Its worktree, unless a turn could change that meanwhile."""
         record = self.worktrees.of(session.record.session_id)
         if record is None:
+            self._check_not_discarded(session)
             raise Refused("no_worktree", f"Session {session.key!r} has no worktree of its own.")
         self.check_idle(record)
         return record
@@ -77,7 +80,8 @@ class Reviewing:
         paths = (await self.orders.give("unmerged", self._env(session, None), fields=record.fields))["paths"]
         if paths:
             more = f" and {len(paths) - _NAMED_FILES} more" if len(paths) > _NAMED_FILES else ""
-            message = f"Session {session.key!r} has unmerged changes in {', '.join(paths[:_NAMED_FILES])}{more}."
+            named = ", ".join(map(repr, paths[:_NAMED_FILES]))  # quoted, as an agent has chosen them
+            message = f"Session {session.key!r} has unmerged changes in {named}{more}."
             raise Refused("unmerged_changes", f"{message} Merge or discard its worktree first.", files=paths)
 
     async def may_expire(self, session: Session) -> bool:
@@ -114,6 +118,10 @@ class Reviewing:
         text = f"The worktree was discarded.{kept} To go on elsewhere, use `gatewayd sessions patch --cwd`."
         await _note(session, "discarded", text)
         return discarded
+
+    def _check_not_discarded(self, session: Session) -> None:
+        if self.worktrees.was_discarded(session.record.cwd):
+            raise Refused("no_worktree", f"The worktree of session {session.key!r} was discarded.")
 
     def _env(self, session: Session, at_hand: Environment | None) -> Environment | None:
         return self.brought.of(session).env or at_hand
