@@ -42,9 +42,10 @@ async def _approved(call: Call, key: str, verb: str) -> Session:
     worktree = reviewing.idle_worktree(session)
     if call.caller.is_agent:
         seen_at = session.feed.head
-        files = (await reviewing.diff(session, None, patch=False, at_hand=None)).files
+        seen = await reviewing.diff(session, None, patch=True, at_hand=None)
         title = f"{verb} the worktree of sub-agent {session.record.name}"
         where = f"Into {worktree.source}:" if verb == "Merge" else f"{worktree.path} has:"
-        await call.gateway.guards.ask_person(call.required_requester(), title, f"{where}\n{listed(files)}")
-        call.gateway.guards.check_not_changed(session, seen_at)
+        await call.gateway.guards.ask_person(call.required_requester(), title, f"{where}\n{listed(seen.files)}")
+        now = await reviewing.diff(session, None, patch=True, at_hand=None)
+        call.gateway.guards.check_not_changed(session, seen_at, has_same_files=now == seen)
     return session

@@ -50,10 +50,10 @@ class Guards:
         if session.record.aborted_last_run or session.deleted:
             raise Refused("requester_killed", f"Session {session.key!r} was killed; prompt it again first.")
 
-    def check_not_changed(self, child: Session, seen_at: int) -> None:
-        """Or its parent could have a person allow one change, and then merge another."""
-        if child.feed.head != seen_at:
-            message = f"Sub-agent {child.key!r} has worked on since the user was asked. Try again."
+    def check_not_changed(self, child: Session, seen_at: int, *, has_same_files: bool) -> None:
+        """Or its parent could have a person allow one change, and then merge another. Others can write there too."""
+        if child.feed.head != seen_at or not has_same_files:
+            message = f"The work of sub-agent {child.key!r} has changed since the user was asked. Try again."
             raise Refused("session_busy", message)
 
     async def ask_person(self, session: Session, title: str, text: str) -> None:

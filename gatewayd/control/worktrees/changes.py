@@ -31,12 +31,14 @@ class Discarded(Merged):
 
 def listed(files: list[ChangedFile]) -> str:
     """Names are quoted, as a sub-agent has chosen them."""
-    lines = [
-        f"{file.status} {file.path!r}" + ("" if file.added is None else f" +{file.added} -{file.removed}")
-        for file in files[:_TOLD_FILES]
-    ]
+    lines = map(_line, files[:_TOLD_FILES])
     more = [f"and {len(files) - _TOLD_FILES} more"] if len(files) > _TOLD_FILES else []
     return "\n".join([*lines, *more]) or "no changes"
+
+
+def _line(file: ChangedFile) -> str:
+    name = repr(file.path) if file.old_path is None else f"{file.old_path!r} -> {file.path!r}"
+    return f"{file.status} {name}" + ("" if file.added is None else f" +{file.added} -{file.removed}")
 
 
 def summary(files: list[ChangedFile]) -> str:
