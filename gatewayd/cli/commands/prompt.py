@@ -89,9 +89,9 @@ def prompt(
     settings |= {"worktree": True, "base": base} if worktree else {}
     with while_slow("Making a worktree") if worktree else nullcontext():
         row, is_new = _open_session(client, session, agent, cwd and os.path.abspath(cwd), settings)
-    if worktree and not (is_new or row.get("worktree")):
-        message = f"Session {row['key']} has no worktree. Name a new session, or use `sessions fork --worktree`."
-        raise GatewayError("no_worktree", message)
+    if worktree and not (is_new or _works_in_its_worktree(row)):
+        message = f"Session {row['key']} does not work in a worktree of its own."
+        raise GatewayError("no_worktree", f"{message} Name a new session, or use `sessions fork --worktree`.")
     if base is not None and not is_new:
         raise GatewayError("other_base", f"Session {row['key']} has begun. Leave out --base, or name a new session.")
     key = row["key"]
@@ -130,6 +130,11 @@ def prompt(
             hint = f"To go on: {command_line(target, 'prompt', '-s', key)} TEXT"
             click.secho(one_line(hint), dim=True, err=True)
         sys.exit(exit_status.of_run(outcome))
+
+
+def _works_in_its_worktree(row: Json) -> bool:
+    """One that was moved out of it still has it."""
+    return bool(row.get("worktree")) and f"{row['cwd']}/".startswith(f"{row['worktree']['path']}/")
 
 
 def _announce_person(target: Target, watch: Watch) -> None:

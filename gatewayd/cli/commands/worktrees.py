@@ -75,8 +75,9 @@ def discard(target: Target, session: str, as_json: bool) -> None:
     if as_json:
         return print_json(result)
     tell(f"Discarded the worktree of {key}, with {counted(len(result['files']), 'unmerged file')}.")
-    if ref := result["snapshot"]:
-        tell(f"For a week, this brings them back: git diff --binary {shlex.join([f'{ref}~', ref])} | git apply")
+    if (ref := result["snapshot"]) and result["files"]:  # not `git diff`, whose output depends on the user's config
+        command = f"git diff-tree --binary {shlex.join([f'{ref}~', ref])} | git apply"
+        tell(f"For a week, this brings the changes back, in the repository's root: {command}")
     return tell(f"Its files are in {result['directory']}.") if result["directory"] else None
 
 
