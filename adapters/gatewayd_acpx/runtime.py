@@ -197,10 +197,8 @@ class AcpxRuntime:
             raise GatewayError("cannot_fork", "The agent cannot fork a session and restore it later.")
         self.peer.session_id = original_id
         answer = self.start_request("session/fork", {**params, "sessionId": original_id})
-        self.peer.session_id, self.replaying = (
-            None,
-            True,
-        )  # it may replay the history, under an id still unknown
+        # It may replay the history, under an id that is still unknown.
+        self.peer.session_id, self.replaying = None, True
         try:
             response = await answer
         finally:

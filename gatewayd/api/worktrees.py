@@ -19,7 +19,10 @@ class DiffParams(KeyParams, kw_only=True):
 async def diff(call: Call, params: DiffParams) -> Diff:
     """What has changed in its worktree since the last merge. Without one, its directory's uncommitted changes."""
     session = call.stoppable(params.key, "review")
-    return await call.gateway.reviewing.diff(session, params.path, patch=params.patch, at_hand=call.operators_env)
+    gateway, cwd, top = call.gateway, session.record.cwd, None
+    if not (gateway.worktrees.of(session.record.session_id) or gateway.worktrees.around(cwd)):
+        top = await gateway.guards.where_git_may_look(call.caller, session, cwd)
+    return await gateway.reviewing.diff(session, params.path, patch=params.patch, at_hand=call.operators_env, top=top)
 
 
 @method("sessions.merge", changes=True, for_agents=True)

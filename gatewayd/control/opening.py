@@ -66,7 +66,8 @@ class Opening:
 
     def reopen(self, session: Session, setup: EditorSetup) -> None:
         """An editor that opens a session elsewhere, when its directory is gone, has renamed the project."""
-        if setup.client.role == "operator" and not os.path.isdir(session.record.cwd) and os.path.isdir(setup.cwd):
+        is_gone = not (os.path.isdir(session.record.cwd) or self.endings.worktrees.of(session.record.session_id))
+        if setup.client.role == "operator" and is_gone and os.path.isdir(setup.cwd):
             self.endings.move(session, setup.cwd)
         self._check_cwd(session, setup.cwd)
         self._take_on(session, setup)

@@ -107,7 +107,7 @@ class Turn:
                 pending.cancel()
 
     async def _wake(self) -> LiveAgent:
-        self._parts.worktrees.check_not_being_discarded(self.run.session)
+        self._parts.worktrees.check_not_discarded(self.run.session)
         return await self._parts.waker.agent_for_run(self.run.session, for_editor=self._for_editor)
 
     async def _prompt_and_await(self, agent: LiveAgent) -> Any:

@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from gatewayd.config import Settings
 from gatewayd.control.approvals.approval import Permission
 from gatewayd.control.approvals.pending import Approvals
 from gatewayd.control.runs.ledger import Ledger
 from gatewayd.control.sessions.registry import Sessions
-from gatewayd.control.sessions.session import Session
+from gatewayd.control.sessions.session import Caller, Session
 from gatewayd.control.transcript.entries import text_block, update_entry
 from gatewayd.errors import InvalidParams, Refused
 from gatewayd.names import existing_directory, is_within
@@ -55,6 +56,20 @@ class Guards:
         if child.feed.head != seen_at or not has_same_files:
             message = f"The work of sub-agent {child.key!r} has changed since the user was asked. Try again."
             raise Refused("session_busy", message)
+
+    async def where_git_may_look(self, caller: Caller, session: Session, directory: str) -> str:
+        """For a repository, from there upwards. One further down may be an agent's, whose config names commands."""
+        top = [session, *self.sessions.ancestors(session)][-1].record
+        real, roots = os.path.realpath(directory), map(os.path.realpath, (top.cwd, *top.additional_directories))
+        root = max((each for each in roots if is_within(real, (each,))), key=len, default="/")
+        if caller.client.role == "operator":
+            return directory
+        if not any(os.path.lexists(each / ".git") for each in (Path(real), *Path(real).parents) if each > Path(root)):
+            return root
+        if not (caller.is_agent and caller.session):
+            raise Refused("forbidden", f"Only an operator can have git run in {directory}, a repository of its own.")
+        await self.ask_person(caller.session, "Run git in another repository", f"{real}\nIts config may run commands.")
+        return directory
 
     async def ask_person(self, session: Session, title: str, text: str) -> None:
         """Agents' own defaults differ, so reaching another agent could be a way around this one's approvals."""

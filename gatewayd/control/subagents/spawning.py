@@ -10,7 +10,7 @@ from gatewayd.control.runs.scheduler import Scheduler
 from gatewayd.control.runs.sending import Sending
 from gatewayd.control.sessions.brought import BroughtBySession
 from gatewayd.control.sessions.registry import Sessions, new_session_id
-from gatewayd.control.sessions.session import Session
+from gatewayd.control.sessions.session import Caller, Session
 from gatewayd.control.subagents.guards import Guards
 from gatewayd.control.subagents.repeats import Attempts, session_id_for
 from gatewayd.control.transcript.entries import text_block
@@ -77,7 +77,10 @@ class Spawning:
         if client.role == "agent" and (setup := dig(self.worktrees.settings_for(directory), "setup")):
             await self.guards.ask_person(parent, "Set up a worktree for a sub-agent", setup)
         env = self.brought.of(parent).env or (client.env if client.role == "operator" else None)
-        return Wanted(directory, label, env, task.base)
+        if self.worktrees.around(directory):
+            return Wanted(directory, label, env, task.base)
+        top = await self.guards.where_git_may_look(Caller(client, parent), parent, directory)
+        return Wanted(directory, label, env, task.base, top)
 
     def _create(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import shutil
 import sqlite3
 import uuid
@@ -22,7 +23,7 @@ from gatewayd.control.sessions.session import Session
 from gatewayd.control.worktrees.changes import Discarded
 from gatewayd.control.worktrees.orders import Orders
 from gatewayd.environment import Environment
-from gatewayd.errors import GatewayError, InvalidParams
+from gatewayd.errors import GatewayError, InvalidParams, Refused
 from gatewayd.git import MERGE_PLAN
 from gatewayd.names import existing_directory, is_within
 from gatewayd.shapes import Json
@@ -42,6 +43,7 @@ class Wanted:
     name: str | None  # for its branch; None: its id
     env: Environment | None
     base: str | None = None  # None: the directory as it stands
+    top: str | None = None  # from where git looks for the repository; None: from the directory
     beside: bool = False  # in a worktree: take over its changes and its source, and not be merged into it
 
 
@@ -82,9 +84,13 @@ class Worktrees:
     def has_offshoots(self, record: WorktreeRecord) -> bool:
         return any(each.source == record.path for each in self._of_session.values())
 
-    def check_not_being_discarded(self, session: Session) -> None:
-        if any(each.state == "discarding" and each.holds(session.record.cwd) for each in self._live.values()):
-            raise GatewayError("cwd_missing", "The session's worktree is being discarded.")
+    def check_not_discarded(self, session: Session) -> None:
+        """Before its agent starts."""
+        cwd = session.record.cwd
+        is_under_way = any(each.state == "discarding" and each.holds(cwd) for each in self._live.values())
+        if is_under_way or (not os.path.isdir(cwd) and self.was_discarded(cwd)):
+            move = shlex.join(["gatewayd", "sessions", "patch", session.key, "--cwd", "DIR"])
+            raise Refused("no_worktree", f"The session's worktree was discarded. To go on elsewhere: {move}")
 
     def was_discarded(self, cwd: str) -> bool:
         return not self.around(cwd) and any(each == cwd for each, _ in self.store.worktrees.places())
@@ -118,6 +124,7 @@ class Worktrees:
                 name=wanted.name or "",
                 directory=directory,
                 within=(around := self.around(directory)) and around.fields,
+                top=wanted.top or directory,
                 base=wanted.base,
                 beside=wanted.beside,
                 settings=self.settings_for(directory),
@@ -148,6 +155,8 @@ class Worktrees:
             if await in_thread(partial(os.path.isdir, record.path), may_hang=True):
                 await self.store.database.gate.opened()
                 self._save(as_it_was)
+            elif as_it_was.state == "ready":  # once more at once, and then each hour
+                self._clear_soon(record, env)
             raise
         await self.store.database.gate.opened()
         discarded = msgspec.convert(result, Discarded)

@@ -28,7 +28,10 @@ class Reviewing:
     tasks: Tasks
     _spared: dict[str, int] = field(default_factory=dict)  # by worktree: its session's last activity at the time
 
-    async def diff(self, session: Session, path: str | None, *, patch: bool, at_hand: Environment | None) -> Diff:
+    async def diff(
+        self, session: Session, path: str | None, *, patch: bool, at_hand: Environment | None, top: str | None = None
+    ) -> Diff:
+        """Outside a worktree, git looks for the repository from `top`, or else from the session's directory."""
         own = self.worktrees.of(session.record.session_id)
         within = own or self.worktrees.around(session.record.cwd)
         if not within:
@@ -37,6 +40,7 @@ class Reviewing:
             "diff",
             self._env(session, at_hand),
             directory=session.record.cwd,
+            top=top or session.record.cwd,
             within=within and within.fields,
             whole=own is not None,
             path=path,
