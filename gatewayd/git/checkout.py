@@ -13,6 +13,7 @@ _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.splitIndex=false",  # or a temporary index would leave a part of itself in the repository
+    "core.ignoreStat=false",
     "core.safecrlf=false",
     "core.quotePath=false",
     "checkout.workers=0",  # one for each core

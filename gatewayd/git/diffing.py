@@ -12,7 +12,6 @@ lazy from gatewayd.shapes import Json
 
 PATCH_BYTES = 8 * 1024 * 1024
 MAX_FILES = 10_000
-SUBMODULE = "160000"
 
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 _SECTION = b"\ndiff --git "

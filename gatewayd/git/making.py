@@ -9,9 +9,8 @@ import subprocess
 
 from gatewayd.errors import GatewayError, InvalidParams
 from gatewayd.git.checkout import Checkout, users_variables
-from gatewayd.git.diffing import SUBMODULE
 from gatewayd.git.files import locked
-from gatewayd.git.snapshots import Snapshot
+from gatewayd.git.snapshots import SUBMODULE, Snapshot
 from gatewayd.git.worktree import MANIFEST, UNFINISHED, Worktree, checkout_of
 from gatewayd.paths import write_private
 lazy from gatewayd.shapes import Json

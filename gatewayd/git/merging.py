@@ -7,15 +7,14 @@ import re
 from gatewayd.errors import GatewayError, Refused
 from gatewayd.git import MERGE_PLAN
 from gatewayd.git.checkout import Checkout, finish, joined, names_in
-from gatewayd.git.diffing import MAX_FILES, SUBMODULE, changed_entries, changed_files, shown
+from gatewayd.git.diffing import MAX_FILES, changed_entries, changed_files, shown
 from gatewayd.git.files import locked, remove_tree
 from gatewayd.git.replacing import InTheWay, Replacement, Step
-from gatewayd.git.snapshots import Snapshot
+from gatewayd.git.snapshots import ABSENT, SUBMODULE, Snapshot
 from gatewayd.git.worktree import Worktree
 from gatewayd.paths import write_private
 lazy from gatewayd.shapes import Json
 
-_ABSENT = "000000"
 _NAMED_FILES = 20
 _UNDER_WAY = {
     "rebase-merge": "rebase",
@@ -110,7 +109,7 @@ def _merged_tree(source: Checkout, ours: str, theirs: str) -> str:
 
 def _apply(worktree: Worktree, source: Checkout, ours: str, theirs: str, merged: str, temp: str) -> None:
     entries, staging = changed_entries(source, ours, merged), _staging(worktree)
-    written = [path for path, _, _, mode in entries if mode != _ABSENT]
+    written = [path for path, _, _, mode in entries if mode != ABSENT]
     os.makedirs(worktree.own_dir, mode=0o700, exist_ok=True)
     _record(worktree, theirs, [])
     replacement = Replacement(source.directory, staging, [])
@@ -118,18 +117,18 @@ def _apply(worktree: Worktree, source: Checkout, ours: str, theirs: str, merged:
     result = source.having(GIT_INDEX_FILE=os.path.join(temp, "merged"))
     result.run("read-tree", merged)
     result.run("checkout-index", f"--prefix={replacement.new_files}/", "-z", "--stdin", stdin=joined(written))
-    replacement.prepare({path: (old != _ABSENT, new != _ABSENT) for path, old, _, new in entries})
-    _check_unchanged(source, [entry for entry in entries if entry[1] != _ABSENT], temp)
+    replacement.prepare({path: (old != ABSENT, new != ABSENT) for path, old, _, new in entries})
+    _check_unchanged(source, [entry for entry in entries if entry[1] != ABSENT], temp)
     _record(worktree, theirs, replacement.steps)
     replacement.apply()
     source.run("update-ref", worktree.base_ref, theirs)
 
 
 def _check_unchanged(source: Checkout, entries: list[tuple[str, str, str, str]], temp: str) -> None:
-    """By their content. The snapshot is a moment old, and trusts an index that may be told to overlook a file."""
+    """By their content. The snapshot is a moment old, and trusts the sizes and times in an index."""
     expected = source.having(GIT_INDEX_FILE=os.path.join(temp, "expected"))
     lines = (f"{mode} {object_id}\t{path}" for path, mode, object_id, _ in entries)
-    expected.run("-c", "core.ignoreStat=false", "update-index", "-z", "--index-info", stdin=joined(lines))
+    expected.run("update-index", "-z", "--index-info", stdin=joined(lines))
     if changed := names_in(expected.run("ls-files", "-z", "--modified")):
         raise InTheWay(changed)
 
