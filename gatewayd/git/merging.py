@@ -116,6 +116,9 @@ def _apply(worktree: Worktree, source: Checkout, ours: str, theirs: str, merged:
     replacement.begin()
     result = source.having(GIT_INDEX_FILE=os.path.join(temp, "merged"))
     result.run("read-tree", merged)
+    if any(os.path.basename(path) == ".gitattributes" for path, *_ in entries):  # git would go by the old files
+        os.mkdir(replacement.new_files)
+        result = Checkout(replacement.new_files, result.git_dir, **result.variables)
     result.run("checkout-index", f"--prefix={replacement.new_files}/", "-z", "--stdin", stdin=joined(written))
     replacement.prepare({path: (old != ABSENT, new != ABSENT) for path, old, _, new in entries})
     _check_unchanged(source, [entry for entry in entries if entry[1] != ABSENT], temp)
