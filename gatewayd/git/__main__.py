@@ -44,7 +44,8 @@ def main() -> None:
     except GatewayError as error:
         result = {"error": error.to_wire()}
     except OSError as error:
-        result = {"error": GatewayError("git_failed", f"{error.filename or 'A file'}: {error.strerror}.").to_wire()}
+        message = f"{error.filename2 or error.filename or 'A file'}: {error.strerror}."
+        result = {"error": GatewayError("git_failed", message).to_wire()}
     finally:
         remove_tree(order["temp"])
     patch = result.pop("patch", b"")
