@@ -36,7 +36,10 @@ def discard(temp: str, own_dir: str, fields: Json | None, always_keep: bool) -> 
     with locked(own_dir):
         if fields := fields or _manifest(own_dir):
             result |= _remove(Worktree(fields), always_keep, temp) | {"worktree": fields}
-        if os.path.isdir(kept := os.path.join(own_dir, _KEPT)):
+        aside, kept = os.path.join(own_dir, _ASIDE), os.path.join(own_dir, _KEPT)
+        if os.path.isdir(aside):  # no snapshot has them: the repository has gone since an earlier attempt
+            os.rename(aside, kept)
+        if os.path.isdir(kept):
             result["directory"] = kept
         else:
             remove_tree(own_dir)
@@ -66,13 +69,15 @@ def _remove(worktree: Worktree, always_keep: bool, temp: str) -> Json:
         undo_unfinished(worktree)
         forget_ref_locks(worktree)
         if base := worktree.base_if_ours():
-            if os.path.isdir(worktree.path):  # at once, so that nobody finds it half removed
-                os.rename(worktree.path, worktree.own(_ASIDE))
-            if not os.path.exists(worktree.own(UNFINISHED)):
+            was_used = not os.path.exists(worktree.own(UNFINISHED))
+            has_left = any(os.path.lexists(worktree.own(place)) for place in (_ASIDE, _KEPT, _TRASH))
+            if os.path.isdir(worktree.path) and not has_left:  # at once, so that nobody finds it half removed
+                os.rename(worktree.path, worktree.own(_ASIDE if was_used else _TRASH))
+            if was_used:
                 files = _keep(worktree, base, always_keep, temp)
             _unregister(worktree)
         snapshot = worktree.repository.commit_of(worktree.kept_ref) and worktree.kept_ref
-    left = worktree.path if not base and os.path.isdir(worktree.path) else None
+    left = worktree.path if os.path.isdir(worktree.path) else None
     return {"files": files[:MAX_FILES], "snapshot": snapshot, "directory": left}
 
 
@@ -83,11 +88,11 @@ def _keep(worktree: Worktree, base: str, always: bool, temp: str) -> list[Json]:
         return []
     tips = [repository.commit_of(worktree.branch_ref)]
     tree, is_all = f"{base}^{{tree}}", False
-    with suppress(GatewayError):  # such as a file that cannot be read
+    with suppress(GatewayError, OSError):  # such as a file that cannot be read
         tips.append(Checkout(worktree.own_dir, worktree.git_dir).commit_of("HEAD"))
         snapshot = Snapshot(Checkout(aside, worktree.git_dir), base, temp, cache=worktree.own_dir)
         tree = snapshot.tree()
-        is_all = not nested_repositories(snapshot, base, tree)
+        is_all = not (nested_repositories(snapshot, base, tree) or _hides_something(aside))
     files = changed_files(repository, "diff-tree", "-r", base, tree)
     commits = [tip for tip in tips if tip and tip != worktree.start]
     if always or files or commits:
@@ -96,6 +101,14 @@ def _keep(worktree: Worktree, base: str, always: bool, temp: str) -> list[Json]:
     if os.path.isdir(aside):
         os.rename(aside, worktree.own(_TRASH if is_all else _KEPT))
     return files
+
+
+def _hides_something(directory: str) -> bool:
+    """A repository in place of the `.git` file, or a directory that cannot be read, which git only warns of."""
+    errors: list[OSError] = []
+    for _ in os.walk(directory, onerror=errors.append):
+        pass
+    return bool(errors) or os.path.isdir(os.path.join(directory, ".git"))
 
 
 def _unregister(worktree: Worktree) -> None:
