@@ -49,7 +49,9 @@ def discard(temp: str, own_dir: str, fields: Json | None, always_keep: bool) -> 
 def expire(temp: str, fields: Json) -> Json:
     worktree = Worktree(fields)
     if os.path.isdir(worktree.common_dir):
-        worktree.repository.run("update-ref", "-d", worktree.kept_ref)
+        with locked(worktree.common_dir):
+            forget_ref_locks(worktree)
+            worktree.repository.run("update-ref", "-d", worktree.kept_ref)
     remove_tree(worktree.own_dir)
     return {}
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 
 from gatewayd.errors import GatewayError, Refused
 from gatewayd.git import MERGE_PLAN
@@ -16,6 +17,7 @@ from gatewayd.paths import write_private
 lazy from gatewayd.shapes import Json
 
 _NAMED_FILES = 20
+_NEXT_LOCK_SECONDS = 1.5  # git waits a second for it
 _UNDER_WAY = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
@@ -69,7 +71,18 @@ def forget_ref_locks(worktree: Worktree) -> None:
     """Those of a git that was killed. Nobody else writes these refs, and the repository is locked."""
     for ref in (worktree.base_ref, worktree.kept_ref):
         if os.path.exists(lock := os.path.join(worktree.common_dir, f"{ref}.lock")):
+            _forget_packed_lock(worktree, os.stat(lock).st_mtime)
             os.unlink(lock)
+
+
+def _forget_packed_lock(worktree: Worktree, locked_at: float) -> None:
+    """To delete a ref, git locks that and then all packed refs. A lock from any other time is somebody else's."""
+    packed = os.path.join(worktree.common_dir, "packed-refs")
+    with suppress(FileNotFoundError):
+        if 0 <= os.stat(f"{packed}.lock").st_mtime - locked_at < _NEXT_LOCK_SECONDS:
+            if os.path.exists(f"{packed}.new"):
+                os.unlink(f"{packed}.new")
+            os.unlink(f"{packed}.lock")
 
 
 def _source(worktree: Worktree) -> Checkout:
