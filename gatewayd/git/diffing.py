@@ -104,7 +104,7 @@ def _seeing_only_binaries(git: Checkout, temp: str) -> Checkout:
     os.mkdir(os.path.join(git_dir, "info"))
     with open(os.path.join(git_dir, "info", "attributes"), "w") as attributes:
         attributes.write("* -diff\n")
-    return Checkout(git.directory, git_dir, **git.variables)
+    return Checkout(git_dir, git_dir, **git.variables)  # git would read a checked-out file in place of its blob
 
 
 def _start_of_patch(git: Checkout, compared: tuple[str, ...], renames: str, *settings: str) -> tuple[bytes, bool]:

@@ -345,3 +345,11 @@ async def test_an_edit_that_keeps_size_and_time_is_seen_through_the_cached_index
     assert len(list(task.bench.worktrees.glob(".*/index-*"))) == 1
     os.utime(task.write({"src/b": "B\n"}) / "src/b", ns=(written.st_atime_ns, written.st_mtime_ns))
     assert changes(await task.diff()) == {"src/b": "modified"}
+
+
+async def test_a_patch_of_latin_text_has_it_as_git_stores_it(project, task):
+    project.git("config", "core.autocrlf", "true")
+    (task / "latin").write_bytes(b"d\xe9j\xe0\r\n")
+    os.utime(task / "latin", (1e9, 1e9))  # old enough for git to trust the index about it
+    project.git("apply", "--cached", stdin=(await task.diff())["patch"].encode())
+    assert project.run("cat-file", "blob", ":latin").stdout == b"d\xe9j\xe0\n"

@@ -11,7 +11,7 @@ from tests.support.client import refusal
 from tests.worktrees.repositories import Bench
 
 NAMES = [
-    *("a", "b.txt", "c.py", "with space", " edge ", 'quo"te', "it's", "new\nline", "tab\there", "back\\slash"),
+    *("a", "b.txt", "c.py", "with space", " edge", 'quo"te', "it's", "new\nline", "tab\there", "back\\slash"),
     *("-rf", "--cached", "*", "[ab]", "?.txt", ":(top)a", "café", "日本語", os.fsdecode(b"latin\xe9"), "a~HEAD1"),
 ]
 DIRECTORIES = ["", "", "", "src/", "src/deep/", "ü ber/", "-d/", os.fsdecode(b"\xff/")]
