@@ -98,13 +98,12 @@ def finish(process: subprocess.Popen[bytes], stdin: bytes = b"", *, also_well: i
 
 def discover(directory: str) -> tuple[Checkout, str]:
     """The checkout that holds this directory, and the git directory that all its worktrees share."""
-    if not os.path.isdir(directory):
-        raise InvalidParams("cwd_missing", f"The directory {directory} no longer exists.")
     unpinned = Checkout(directory, None, LC_ALL="C")
+    asked = ("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
     try:
-        said = unpinned.word("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
+        said = unpinned.word("-c", "safe.bareRepository=explicit", *asked)  # any files could pass for a bare one
     except GatewayError as error:
-        if "not a git repository" in error.message or "work tree" in error.message:
+        if re.search("not a git repository|work tree|bare repository", error.message):
             raise InvalidParams("not_a_repository", f"{directory} is not in a git repository's checkout.") from None
         raise
     if said.count("\n") != 2:

@@ -17,13 +17,13 @@ _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 _SECTION = b"\ndiff --git "
 
 
-def diff(temp: str, directory: str, within: Json | None, whole: bool, path: str | None, patch: bool) -> Json:
+def diff(temp: str, directory: str, top: str, within: Json | None, whole: bool, path: str | None, patch: bool) -> Json:
     """With `whole`, of all the worktree that it is `within`."""
     worktree = Worktree(within) if within else None
     if worktree and whole:
         checkout, common_dir, base, scope = worktree.checkout, worktree.common_dir, worktree.base(), "."
     else:
-        checkout, common_dir = checkout_of(directory, worktree)
+        checkout, common_dir = checkout_of(directory, top, worktree)
         base, scope = checkout.head(), os.path.relpath(os.path.realpath(directory), checkout.directory)
     paths = _paths(checkout.directory, scope, path)
     cache = worktree.own_dir if worktree else None

@@ -24,6 +24,7 @@ def make(
     own_dir: str,
     name: str,
     directory: str,
+    top: str,
     within: Json | None,
     base: str | None,
     beside: bool,
@@ -35,7 +36,7 @@ def make(
     """
     parent = Worktree(within) if within else None
     Checkout("/", None).check_version()
-    source, common_dir = checkout_of(directory, parent)
+    source, common_dir = checkout_of(directory, top, parent)
     start = _start(source, base)
     worktree = _plan(own_dir, name, source, common_dir, parent, start)
     sibling = parent if beside else None

@@ -101,7 +101,7 @@ def _work_in(worktree: Worktree, base: str, temp: str) -> str:
     snapshot = Snapshot(worktree.checkout, base, temp, cache=worktree.own_dir)
     commit = snapshot.git.commit(snapshot.tree(), f"Merged from {worktree.branch}", base)
     if repositories := nested_repositories(snapshot, base, commit):
-        message = f"{shown(repositories[0])} is a repository of its own, and cannot be merged."
+        message = f"{shown(repositories[0])!r} is a repository of its own, and cannot be merged."
         raise Refused("nested_repository", f"{message} Remove its .git, ignore it, or move it out of {worktree.path}.")
     return commit
 
@@ -161,6 +161,6 @@ def _record(worktree: Worktree, base: str, steps: list[Step]) -> None:
 def _conflict(source: Checkout, paths: list[str]) -> Refused:
     files = sorted(set(map(shown, paths)))
     more = f" and {len(files) - _NAMED_FILES} more" if len(files) > _NAMED_FILES else ""
-    named = ", ".join(files[:_NAMED_FILES]) or "a renamed directory"
+    named = ", ".join(map(repr, files[:_NAMED_FILES])) or "a renamed directory"
     message = f"Nothing was merged, as the worktree and {source.directory} conflict in {named}{more}."
     return Refused("merge_conflict", message, files=files[:MAX_FILES])

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 lazy from typing import Any
 
-from gatewayd.errors import GatewayError
+from gatewayd.errors import GatewayError, InvalidParams
 from gatewayd.git.checkout import Checkout, discover
 
 MANIFEST = "worktree.json"  # in its own directory, from before anything else is made
@@ -69,9 +69,11 @@ class Worktree:
         return GatewayError("worktree_missing", message)
 
 
-def checkout_of(directory: str, within: Worktree | None) -> tuple[Checkout, str]:
-    """As `discover`, which must not be used in a worktree: its agent can write the `.git` file."""
+def checkout_of(directory: str, top: str, within: Worktree | None) -> tuple[Checkout, str]:
+    """As `discover` from `top`, which must not be used in a worktree: its agent can write the `.git` file."""
+    if not os.path.isdir(directory):
+        raise InvalidParams("cwd_missing", f"The directory {directory} no longer exists.")
     if within is None:
-        return discover(directory)
+        return discover(top)
     within.base()
     return within.checkout, within.common_dir

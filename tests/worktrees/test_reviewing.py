@@ -48,7 +48,7 @@ async def test_a_conflict_names_its_files_and_merges_once_the_two_agree(shop):
 
     status, out, err = await shop.daemon.cli("sessions", "merge", "fix", "--json")
     assert (status, json.loads(out)["error"]["data"]) == (1, {"reason": "merge_conflict", "files": ["notes"]})
-    assert "conflict in notes" in err
+    assert "conflict in 'notes'" in err
     assert shop.everything() == before
 
     await client.turn("fix", writing({"notes": "both\n"}))

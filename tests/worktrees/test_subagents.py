@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.access.support import new_token
 from tests.subagents.support import HOLD, as_agent, pending_approval, reason, settled, spawn
 from tests.support.client import Client, refusal
 from tests.support.daemon import GATEWAYD
@@ -88,7 +89,7 @@ async def test_a_parent_is_told_in_wait_what_changed_and_merges_or_discards_it(s
 
     assert changed(await tools.do("merge", good["key"])) == {"new": "added"}
     shop.write({"notes": "better\n"})
-    assert "conflict in notes" in await tools.do("merge", bad["key"])
+    assert "conflict in 'notes'" in await tools.do("merge", bad["key"])
     assert changed(await tools.do("discard", bad["key"])) == {"notes": "modified"}
     assert files_in(shop.path) == before | {"new": "the parent's\n", "notes": "better\n"}
     assert shop.git("branch") == "+ gatewayd/good\n* main\n"
@@ -210,3 +211,24 @@ async def test_a_parent_that_is_killed_while_the_worktree_is_made_gets_no_child(
 
     assert (await refusal(spawning)).reason == "requester_killed"
     assert (shop.everything(), await shop.keys()) == (before, ["me"])
+
+
+async def test_git_runs_in_a_repository_further_down_only_if_a_person_allows_it(shop, parent):
+    tools, inner, ran = await parent("ask"), shop.path / "inner", shop.daemon.root / "ran"
+    inner.mkdir()
+    shop.git("init", at=inner)
+    shop.git("commit", "--allow-empty", "-m", "A commit", at=inner)
+    shop.git("config", "filter.own.clean", f"touch {ran}; cat", at=inner)
+    (inner / ".gitattributes").write_text("* filter=own\n")
+    child = (await tools.call("sessions_spawn", task="hello", cwd=str(inner)))["childSessionKey"]
+    viewer = await shop.daemon.websocket(await new_token(shop.client, "guest", "viewer"))
+
+    assert (await refusal(viewer.call("sessions.diff", key=child))).reason == "forbidden"
+    for call in (tools.do("diff", child), tools.call("sessions_spawn", task="hello", cwd=str(inner), worktree=True)):
+        _, result = await answered(shop, call, "deny")
+        assert "did not allow" in result
+    assert not ran.exists()
+
+    _, result = await answered(shop, tools.do("diff", child), "allow")
+    assert changed(result) == {".gitattributes": "added"}
+    assert ran.exists()
