@@ -6,11 +6,13 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 
 from gatewayd.errors import GatewayError, InvalidParams
-from gatewayd.git.checkout import Checkout, users_variables
+from gatewayd.git.checkout import Checkout, joined, users_variables
+from gatewayd.git.diffing import changed_entries
 from gatewayd.git.files import locked
-from gatewayd.git.snapshots import SUBMODULE, Snapshot
+from gatewayd.git.snapshots import ABSENT, SUBMODULE, Snapshot
 from gatewayd.git.worktree import MANIFEST, UNFINISHED, Worktree, checkout_of
 from gatewayd.paths import write_private
 lazy from gatewayd.shapes import Json
@@ -50,12 +52,14 @@ def make(
     with locked(own_dir):
         with locked(common_dir):
             _check_free(worktree)
-            tree = _tree_of(source, start) if base is not None else _snapshot(source, parent, start, temp)
+            snapshot = _snapshot(source, parent, start, temp) if base is None else None
+            tree = snapshot.tree() if snapshot else f"{start}^{{tree}}"
             _refuse_submodules(source, tree)
             base_commit = sibling.base() if sibling else source.commit(tree, f"The start of {worktree.branch}", start)
             _register(worktree, source, base_commit)
-        worktree.checkout.run("read-tree", "--reset", "-u", tree)
-        worktree.checkout.run("read-tree", "--reset", start)  # so that what was uncommitted is uncommitted here
+        worktree.checkout.run("read-tree", "--reset", "-u", start)
+        if snapshot:
+            _bring_uncommitted(worktree, snapshot, tree)
         os.makedirs(cwd := os.path.normpath(os.path.join(worktree.path, inner)), exist_ok=True)
         if settings and settings["project"] == worktree.project:
             _set_up(worktree, source.directory, settings["copy"], settings["setup"], temp)
@@ -122,14 +126,20 @@ def _check_free(worktree: Worktree) -> None:
             raise InvalidParams("path_taken", f"{path} exists already. {advice}")
 
 
-def _tree_of(source: Checkout, commit: str) -> str:
-    return source.word("rev-parse", f"{commit}^{{tree}}")
+def _snapshot(source: Checkout, parent: Worktree | None, head: str, temp: str) -> Snapshot:
+    return Snapshot(source, parent.base(), temp, cache=parent.own_dir) if parent else Snapshot(source, head, temp)
 
 
-def _snapshot(source: Checkout, parent: Worktree | None, head: str, temp: str) -> str:
-    if parent:
-        return Snapshot(source, parent.base(), temp, cache=parent.own_dir).tree()
-    return Snapshot(source, head, temp).tree()
+def _bring_uncommitted(worktree: Worktree, snapshot: Snapshot, tree: str) -> None:
+    """Past the worktree's index, so that it is uncommitted there too."""
+    changed = changed_entries(snapshot.git, worktree.start, tree)
+    for path in (os.path.join(worktree.path, path) for path, _, _, mode in changed if mode == ABSENT):
+        with suppress(OSError):  # a sparse checkout may lack it, and its directory is mostly not empty
+            os.unlink(path)
+            os.removedirs(os.path.dirname(path))
+    written = joined(path for path, _, _, mode in changed if mode != ABSENT)
+    git = worktree.checkout.having(**snapshot.git.variables)
+    git.run("checkout-index", "--force", "--ignore-skip-worktree-bits", "-z", "--stdin", stdin=written)
 
 
 def _refuse_submodules(source: Checkout, tree: str) -> None:
