@@ -31,6 +31,7 @@ def make(
     base: str | None,
     beside: bool,
     settings: Json | None,
+    taken: list[str],
 ) -> Json:
     """`settings` are the config's for the nearest project around the directory, which may be another repository.
 
@@ -51,7 +52,7 @@ def make(
     os.mkdir(own_dir, 0o700)
     with locked(own_dir):
         with locked(common_dir):
-            _check_free(worktree)
+            _check_free(worktree, taken)
             snapshot = _snapshot(source, parent, start, temp) if base is None else None
             tree = snapshot.tree() if snapshot else f"{start}^{{tree}}"
             _refuse_submodules(source, tree)
@@ -114,7 +115,8 @@ def _check_place(worktree: Worktree, inner: str) -> None:
         raise InvalidParams("not_a_repository", f"The directory is not among the files of {worktree.source}.")
 
 
-def _check_free(worktree: Worktree) -> None:
+def _check_free(worktree: Worktree, taken: list[str]) -> None:
+    """A path that is `taken` stays another session's even if it was deleted: that one's discard would remove ours."""
     advice = "Give the session another name, or remove that."
     for ref in worktree.repository.word("for-each-ref", "--format=%(refname)", "refs/heads/gatewayd").split("\n"):
         ours, theirs = f"{worktree.branch_ref}/".casefold(), f"{ref}/".casefold()
@@ -124,6 +126,8 @@ def _check_free(worktree: Worktree) -> None:
     for path in (worktree.path, worktree.git_dir):
         if os.path.lexists(path):
             raise InvalidParams("path_taken", f"{path} exists already. {advice}")
+    if worktree.path in taken:
+        raise InvalidParams("path_taken", f"{worktree.path} is another session's. Discard that, or use another name.")
 
 
 def _snapshot(source: Checkout, parent: Worktree | None, head: str, temp: str) -> Snapshot:

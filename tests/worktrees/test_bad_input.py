@@ -117,3 +117,14 @@ async def test_a_prompt_that_is_refused_leaves_no_worktree(shop):
     status, _, err = await shop.daemon.cli("prompt", "--worktree", "--model", "huge", "hello")
     assert status == 1 and "small" in err
     assert (shop.everything(), await shop.keys()) == (before, [])
+
+
+async def test_a_deleted_worktree_keeps_its_name_until_it_is_discarded(shop):
+    await shop.start()
+    path = await shop.task("fix a")
+    shop.git("worktree", "remove", str(path))
+    shop.git("branch", "-D", "gatewayd/fix-a")
+
+    assert (await refusal(shop.task("fix-a"))).reason == "path_taken"
+    await shop.do("discard", "fix a")
+    assert await shop.task("fix-a") == path

@@ -98,9 +98,7 @@ async def crash_discard(bench, victim, point):
     task = await worked_in(bench)
     own, refs, tip = bench.project.users_own(), bench.project.refs(), task.git("rev-parse", "HEAD")
     await interrupt(bench, task.discard(), victim, point)
-    if victim == "worker":
-        await bench.daemon.stop()
-        await (await bench.start()).recovered()
+    await bench.recovered()
     (snapshot,) = bench.project.refs().keys() - refs.keys()
     assert bench.project.texts_of(snapshot) == THEIRS
     assert tip in bench.project.git("rev-list", snapshot).split()

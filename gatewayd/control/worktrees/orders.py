@@ -1,9 +1,11 @@
 """Has gatewayd/git carry out an order: in a process under a lease, since git's filters and a set-up start others."""
 
 import os
+import shutil
 import sys
 import uuid
 from dataclasses import dataclass
+from functools import partial
 
 from gatewayd import git
 from gatewayd.backend import Backend, Launch
@@ -14,6 +16,7 @@ from gatewayd.errors import GatewayError, RemoteError
 from gatewayd.redaction import keys_of, without_keys, without_known_keys
 from gatewayd.shapes import Json
 from gatewayd.stdlib_json import loads
+from gatewayd.tasks import in_thread
 
 ORDER_SECONDS = 30 * 60
 _PROGRAM = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(git.__file__), "__main__.py"))
@@ -32,13 +35,16 @@ class Orders:
 
     async def give(self, action: str, env: Environment | None, **arguments: object) -> Json:
         """`env` is the user's, in which git finds its config and its filters."""
+        temp = os.path.join(self.scratch_dir, uuid.uuid4().hex)
         self.under_way += 1
         try:
             env = env or await self.environments.of_nobody() or Environment(dict(os.environ))
-            order = {"action": action, "temp": os.path.join(self.scratch_dir, uuid.uuid4().hex), "arguments": arguments}
+            order = {"action": action, "temp": temp, "arguments": arguments}
             captured = await self.backend.capture(Launch("git", _PROGRAM, "/", env, {}), ORDER_SECONDS, encode(order))
         finally:
             self.under_way -= 1
+        if captured.status != 0:
+            await in_thread(partial(shutil.rmtree, temp, ignore_errors=True))
         if captured.status is None:
             raise Unfinished("git_failed", f"The {action} took over {ORDER_SECONDS // 60} minutes, and was ended.")
         if captured.status:

@@ -128,6 +128,7 @@ class Worktrees:
                 base=wanted.base,
                 beside=wanted.beside,
                 settings=self.settings_for(directory),
+                taken=[each.path for each in self._live.values()],
             )
             await self.store.database.gate.opened()
             self._save(replace(record, state="ready", fields=made["worktree"], cwd=made["cwd"], origin=made["origin"]))
