@@ -1,5 +1,6 @@
 """Journal entries from an agent's lines. This is the hot path, so they are taken in bulk and never fully parsed."""
 
+import codecs
 import io
 from collections import deque
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from gatewayd.shapes import dig
 
 _SHORT_BYTES = 2 * MAX_DEPTH  # too short to be past any limit of shape
 _LONG_BYTES = 16 * 1024
+_PIECE_BYTES = 32 * 1024
 _IN_NO_LINE = b"\n\n"
 _NEWLINE = ord("\n")
 _NONE = msgspec.Raw(b"null")
@@ -115,7 +117,9 @@ class Updates:
                 if not (line.startswith(before) and line.endswith(after)):
                     break
                 entry = line[start:end]
-                if not entry.isascii():
+                if len(entry) > _PIECE_BYTES:
+                    _check_utf8(entry)
+                elif not entry.isascii():
                     entry.decode()
                 heads.append(decode_head(entry) if len(line) <= _SHORT_BYTES else _checked_head(line, entry))
                 entries.append(entry)
@@ -161,6 +165,14 @@ def _checked_head(line: bytes, entry: bytes) -> Head:
     if len(line) - sum(len(value) for value in values if memoryview(value)[0] == ord('"')) > _SHORT_BYTES:
         check_shape(line)
     return Head(head.kind, head.tool_call_id, head.status)
+
+
+def _check_utf8(data: bytes) -> None:
+    """In pieces, or one wide character would widen all of the copy that is thrown away."""
+    view, checked = memoryview(data), 0
+    while checked < len(data):
+        end = checked + _PIECE_BYTES
+        checked += codecs.utf_8_decode(view[checked:end], "strict", end >= len(data))[1]
 
 
 def valid_utf8(line: bytes) -> bytes:
