@@ -3,10 +3,10 @@
 import asyncio
 import sqlite3
 import time
+from _thread import start_new_thread
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
-from threading import Thread
 from typing import Any
 
 import structlog
@@ -52,7 +52,7 @@ async def in_thread[T, *Ts](call: Callable[[*Ts], T], *arguments: *Ts, may_hang:
         except BaseException as error:
             done.set_exception(error)
 
-    Thread(target=work, daemon=True).start()
+    start_new_thread(work, ())  # `Thread.start` would hold up the loop until it runs
     try:
         return await asyncio.wrap_future(done)
     finally:

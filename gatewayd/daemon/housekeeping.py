@@ -56,7 +56,8 @@ class Housekeeping:
         try:
             try:
                 gateway.scheduler.go_on()
-                gateway.sessions.flush()
+                await gateway.sessions.flush_gently()
+                await self.store.database.gate.opened()
                 self.store.runs.file_ended()
                 await gateway.keeper.store_what_is_new()
             finally:  # on a full disk, it is what lets the WAL be used again

@@ -55,6 +55,17 @@ raw(chunk_line('a@b').replace(b'@', b'\xff'))
     assert all("error" not in message for message in daemon.agent_received())
 
 
+async def test_a_long_update_keeps_its_wide_characters_and_loses_only_a_bad_byte(daemon):
+    await daemon.start()
+    editor, session = await open_session(daemon, "websocket")
+    script = r"""!
+for middle in (b'.', '世界😀'.encode() * 20_000, b'a' * 100_000 + b'\xff', b'b' * 100_000 + b'\xe4\xb8'):
+    raw(chunk_line('@').replace(b'@', middle))
+"""
+    assert await editor.prompt(session, script) == "end_turn"
+    assert editor.text() == f".{'世界😀' * 20_000}{'a' * 100_000}\ufffd{'b' * 100_000}\ufffd"
+
+
 async def test_line_separators_and_split_characters_make_an_exact_round_trip(daemon):
     text = "a\u2028b\u2029c\x85d\r\n\x0b\x1c\x00é😀"
     byte_by_byte = """!

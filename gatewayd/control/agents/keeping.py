@@ -20,7 +20,7 @@ from gatewayd.store.tail import Tail
 from gatewayd.tasks import unless_store_fails
 
 _AGENTS_IN_A_COMMIT = 4  # more would hold up the streams
-_PAUSE_SECONDS = 0.002
+_PAUSE_SECONDS = 0.004
 
 
 class Note(Model):

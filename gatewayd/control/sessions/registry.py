@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -22,10 +23,11 @@ from gatewayd.store.records import (
 )
 from gatewayd.store.sessions import Position, Query
 from gatewayd.store.store import Store
-from gatewayd.tasks import in_thread, now_ms
+from gatewayd.tasks import give_way, in_thread, now_ms
 
 _PREFIX_CANDIDATES = 1000
 _ENTRIES_PER_ROW = 100
+_SESSIONS_IN_A_COMMIT = 5
 
 
 def new_session_id() -> str:
@@ -202,12 +204,19 @@ class Sessions:
         self._unsaved.add(session)
         self.announce(session)
 
-    def flush(self) -> None:
+    def flush(self, at_most: int | None = None) -> None:
         if self._unsaved and not self._store.database.gate.is_shut():
+            some = list(islice(self._unsaved, at_most))
             with self._store.database:
-                for session in self._unsaved:
+                for session in some:
                     self._rows.update(session.row_id, session.record)
-            self._unsaved.clear()
+            self._unsaved.difference_update(some)
+
+    async def flush_gently(self) -> None:
+        """A hundred at once would hold up the streams."""
+        for _ in range(0, len(self._unsaved), _SESSIONS_IN_A_COMMIT):
+            self.flush(_SESSIONS_IN_A_COMMIT)
+            await give_way()
 
     def forget(self, session: Session) -> None:
         """Once its row is deleted."""

@@ -12,7 +12,8 @@ from gatewayd.store.journal import Journal
 from gatewayd.store.tail import Tail
 from gatewayd.tasks import Tasks, now_ms
 
-_TAIL_BYTES = 4 * 1024 * 1024
+_TAIL_BYTES = 1024 * 1024
+_PACKED_TAIL_BYTES = 4 * _TAIL_BYTES  # or a commit would wait for each long update to be compressed
 
 
 class Feed:
@@ -47,7 +48,8 @@ class Feed:
             self.append(role, entries, mixed=not MIXED_KINDS.isdisjoint(kinds))
             return
         self.add_to_tail(tail, role, entries, kinds)
-        if tail.size >= _TAIL_BYTES and not self.journal.database.gate.is_shut():
+        limit = _PACKED_TAIL_BYTES if tail.batches[-1].packed else _TAIL_BYTES
+        if tail.size >= limit and not self.journal.database.gate.is_shut():
             self.store_tail()
 
     def takes_more_text(self, entries: list[bytes], size: int) -> bool:
