@@ -29,7 +29,7 @@ def _object(value: object) -> Json:
 def initialize_result(agent_id: str, agent: Json, client_capabilities: Json, local: bool) -> Json:
     agent = without_meta(with_working_extensions(agent), "sessionRead")  # its replay would be journalled as new
     capabilities = dict(with_working_extensions(_object(agent.get("agentCapabilities"))))
-    own = _object(capabilities.get("sessionCapabilities"))
+    own = without_meta(_object(capabilities.get("sessionCapabilities")), "ephemeral")  # it would be stored
     capabilities["sessionCapabilities"] = _PROVIDED | {name: own[name] for name in _FROM_AGENT if name in own}
     capabilities["loadSession"] = True
     if mcp := _object(capabilities.get("mcpCapabilities")):  # MCP over ACP would end with the editor's connection

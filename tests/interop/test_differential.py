@@ -29,7 +29,7 @@ async def played(daemon, agent, editor, directory, *, bare):
     async with routes_to(agent, daemon) as routes:
         play = Play(routes, editor, bare=bare)
         record, untried = await perform(play)
-    record = normalised(record, play.threads, str(daemon.root), routes.server.url)
+    record = normalised(record, agent, play.threads, str(daemon.root), routes.server.url)
     (directory / f"{agent}-{editor}-{'bare' if bare else 'through'}.json").write_text(json.dumps(record))
     return record, untried
 

@@ -134,8 +134,8 @@ class Worktrees:
             self._save(replace(record, state="ready", fields=made["worktree"], cwd=made["cwd"], origin=made["origin"]))
             yield made["cwd"]
         finally:
-            if self._is_ownerless(record := self._live[worktree_id]):
-                self._clear_soon(record, wanted.env)
+            if (as_it_is := self._live.get(worktree_id)) and self._is_ownerless(as_it_is):
+                self._clear_soon(as_it_is, wanted.env)
                 if not _is_being_cancelled():
                     await self.until_cleared()
 

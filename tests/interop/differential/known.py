@@ -100,6 +100,14 @@ for _row in ("no-close", "no-mcp-over-acp", "no-rewind", "no-native-subagents", 
 
 
 @rule
+def no_ephemeral(bare, through, _):
+    for own, told in _both(bare, through, "initialize"):
+        has, given = (each["agentCapabilities"].get("sessionCapabilities", {}) for each in (own, told))
+        if "ephemeral" in has.get("_meta", {}) and "ephemeral" not in given["_meta"]:
+            del has["_meta"]["ephemeral"]
+
+
+@rule
 def no_session_index(bare, through, names):
     _withhold(bare, through, names)
     for page in _results(bare, "session/list"):

@@ -32,7 +32,7 @@ _VARYING = {
 }
 
 
-def normalised(record, threads, root, url):
+def normalised(record, agent, threads, root, url):
     """Each step's "editor", "asked" and "model", and under "reports" each distinct report, by thread and kind."""
     text = json.dumps(record).replace(url.removeprefix("http://"), "<server>")
     text = text.replace(root, "<root>").replace(root[1:], "<root>").replace(re.sub(r"[\W_]", "-", root), "<root>")
@@ -45,11 +45,13 @@ def normalised(record, threads, root, url):
         sent = json.dumps(step["editor"])
         for name, session_id in threads.items():
             sent = sent.replace(session_id, f"<{name} thread>")
-        # Codex may report that a thread has closed while it deletes that thread.
-        messages = list(_conversation(json.loads(sent), {} if step_name == "delete" else reports))
+        # Codex may report that a thread has closed while it deletes that thread, as both of these steps do.
+        messages = list(_conversation(json.loads(sent), {} if step_name in ("fork", "delete") else reports))
         step["editor"] = joined(_with_whole_calls([message for message in messages if not _is_asking(message)]))
         step["asked"] = json.loads(_ID.sub("<id>", json.dumps(list(filter(_is_asking, messages)))))
         step["model"] = json.loads(_ID.sub("<id>", json.dumps(step["model"])))
+    if agent == "claude":  # it sends its own estimate of the context only if that is ready before the next prompt
+        reports = {about: [each for each in sent if each.get("used", 0) < 1000] for about, sent in reports.items()}
     return {**steps, "reports": reports}
 
 

@@ -459,6 +459,8 @@ async def fork(play):
         play.threads["fork"] = (await play.call("session/fork", **first_thread_setup(play)))["sessionId"]
         assert (await (await play.start("recall", thread="fork")))["stopReason"] == "end_turn"
         assert play.model_was_sent("say pineapple")
+        if play.offers("sessionCapabilities.delete"):  # bare Codex deletes no thread that has a fork
+            await play.call("session/delete", "fork")
 
 
 @step("sessionCapabilities.delete", always=True)
