@@ -30,7 +30,8 @@ def initialize_result(agent_id: str, agent: Json, client_capabilities: Json, loc
     agent = without_meta(with_working_extensions(agent), "sessionRead")  # its replay would be journalled as new
     capabilities = dict(with_working_extensions(_object(agent.get("agentCapabilities"))))
     own = without_meta(_object(capabilities.get("sessionCapabilities")), "ephemeral")  # it would be stored
-    capabilities["sessionCapabilities"] = _PROVIDED | {name: own[name] for name in _FROM_AGENT if name in own}
+    kept = [name for name in _FROM_AGENT if name in own and (own[name] or name != "_meta")]
+    capabilities["sessionCapabilities"] = _PROVIDED | {name: own[name] for name in kept}
     capabilities["loadSession"] = True
     if mcp := _object(capabilities.get("mcpCapabilities")):  # MCP over ACP would end with the editor's connection
         capabilities["mcpCapabilities"] = {name: value for name, value in mcp.items() if name != "acp"}

@@ -103,8 +103,8 @@ for _row in ("no-close", "no-mcp-over-acp", "no-rewind", "no-native-subagents", 
 def no_ephemeral(bare, through, _):
     for own, told in _both(bare, through, "initialize"):
         has, given = (each["agentCapabilities"].get("sessionCapabilities", {}) for each in (own, told))
-        if "ephemeral" in has.get("_meta", {}) and "ephemeral" not in given["_meta"]:
-            del has["_meta"]["ephemeral"]
+        if dig(given, "_meta", "ephemeral") is None:
+            _remove_meta(has, "ephemeral")
 
 
 @rule
