@@ -74,6 +74,10 @@ def _copy_index(git: Checkout, copy: str, cache: str | None) -> None:
     index = f"{git.git_dir}/index"
     if not os.path.exists(index):
         return
+    for name in os.listdir(git.git_dir):
+        if name.startswith("sharedindex."):  # the rest of a split one; under another git directory, git looks here
+            with suppress(FileExistsError):
+                os.symlink(f"{git.git_dir}/{name}", os.path.join(os.path.dirname(copy), name))
     facts = os.stat(index)
     cached = f"{cache}/index-{facts.st_ino}-{facts.st_size}-{facts.st_mtime_ns}"
     try:

@@ -209,7 +209,10 @@ async def test_the_bell_rings_when_a_long_turn_ends_and_never_into_a_pipe(client
     assert b"\a" not in quick.raw + attached.raw
 
     long_turn = "!import time; time.sleep(10.5); say('at' + ' last')"
-    prompted, script = await on_terminal("prompt", "-s", "s", long_turn), await piped("prompt", long_turn)
+    prompted, script = (
+        await on_terminal("prompt", "-s", "s", long_turn),
+        await piped("prompt", "--cwd", "..", long_turn),
+    )
     assert b"".join(await script.communicate()).strip() == b"at last"
     assert await prompted.exit_status() == 0
     await attached.shows("at last")

@@ -68,7 +68,7 @@ async def test_an_adopted_tree_is_whole_and_ends_with_its_session(daemon, client
     await the_lease(client, state="open", rootPid=tree["wrapper"].pid)
     await client.call("sessions.close", key=tree.key)
     assert tree.running() == set()
-    assert [path.name for path in daemon.state_dir.glob("*/*")] == ["wrapper.py"]
+    assert [path.name for path in daemon.state_dir.glob("*/*") if path.parent.name != "search"] == ["wrapper.py"]
 
 
 async def test_a_stop_ends_an_adopted_tree_after_closing_its_stdin(daemon, grow):
@@ -95,7 +95,7 @@ async def test_with_no_daemon_the_tree_goes_when_the_grace_runs_out_and_what_was
     client = await (await daemon.start()).connect()
     assert (await client.wait(tree.run_id))["status"] == "interrupted"
     assert (await client.history(tree.key))[: len(seen)] == seen
-    assert [path.name for path in daemon.state_dir.glob("*/*")] == ["wrapper.py"]
+    assert [path.name for path in daemon.state_dir.glob("*/*") if path.parent.name != "search"] == ["wrapper.py"]
 
 
 async def test_a_spare_waits_for_no_daemon(daemon):
