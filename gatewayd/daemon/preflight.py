@@ -15,7 +15,8 @@ from gatewayd.store.database import check_format
 def check_taking_over(options: ServeOptions, described: bytes) -> None:
     """Raises what the start would. `described` is the running daemon's bequest."""
     port, paths = bequest.parse(described).port, options.paths
-    importlib.import_module("gatewayd.daemon.metrics")  # the one part that a daemon loads later
+    for part in ("serve", "metrics"):  # between them, all that a daemon loads
+        importlib.import_module(f"gatewayd.daemon.{part}")
     config = load_config(paths)
     check_agents(paths, config, load_backend())
     if os.path.exists(paths.database):

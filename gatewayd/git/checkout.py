@@ -91,6 +91,8 @@ def finish(process: subprocess.Popen[bytes], stdin: bytes = b"", *, also_well: i
         process.terminate()
         process.wait()
         raise
+    if process.returncode < 0:  # no error of the repository's, for which a caller might do without
+        raise SystemExit(f"git was ended by signal {-process.returncode}.")
     if process.returncode not in (0, also_well):
         raise GatewayError("git_failed", f"git failed: {complaint.decode(errors='replace').strip()[-2000:]}")
     return output

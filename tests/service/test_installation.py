@@ -18,8 +18,8 @@ from tests.support import daemon as daemons
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
-# Root's own Python may lie where nobody else can read it.
-PYTHON = "/usr/bin/python3" if os.geteuid() == 0 else sys.executable
+# Not the link in root's home, which nobody else can read.
+PYTHON = os.path.realpath(sys.executable)
 
 
 def run(*command, **options):

@@ -99,6 +99,9 @@ async def crash_discard(bench, victim, point):
     own, refs, tip = bench.project.users_own(), bench.project.refs(), task.git("rev-parse", "HEAD")
     await interrupt(bench, task.discard(), victim, point)
     await bench.recovered()
+    if victim == "worker" and (await bench.client.status(task.key))["worktree"]:  # it had yet to change anything
+        assert task.files() == plain(THEIRS)
+        await task.discard()
     (snapshot,) = bench.project.refs().keys() - refs.keys()
     assert bench.project.texts_of(snapshot) == THEIRS
     assert tip in bench.project.git("rev-list", snapshot).split()
