@@ -15,7 +15,7 @@ from gatewayd_acpx.process_table import ProcessTable
 _GIVE_UP_SECONDS = 5  # after KILL, for a process that is stuck in the kernel or has become another user's
 # A wrapper exits once it has no children, so one that seems alone may hold a fast-forking child that the scan missed.
 _WRAPPER_SECONDS = 3
-_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.01, 0.1
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.004, 0.1
 
 log = structlog.get_logger()
 

@@ -36,6 +36,8 @@ def _carry_out(action: str, temp: str, arguments: Json) -> Json:
 
 
 def main() -> None:
+    # shutil would load these, for archives.
+    sys.modules.update(dict.fromkeys(("zlib", "bz2", "lzma", "compression")))  # type: ignore[arg-type]
     order = json.load(sys.stdin.buffer)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that a merge is undone as soon as the daemon dies
     try:
@@ -50,6 +52,8 @@ def main() -> None:
         remove_tree(order["temp"])
     patch = result.pop("patch", b"")
     sys.stdout.buffer.write(b"%b\n%b\n" % (json.dumps(result).encode(), patch))
+    sys.stdout.flush()
+    os._exit(0)  # somebody waits, and nothing needs the interpreter's own clearing up
 
 
 if __name__ == "__main__":

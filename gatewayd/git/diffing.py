@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from subprocess import Popen
 
 from gatewayd.errors import InvalidParams
 from gatewayd.git.checkout import Checkout, finish, names_in
@@ -29,13 +30,22 @@ def diff(temp: str, directory: str, top: str, within: Json | None, whole: bool, 
     cache = worktree.own_dir if worktree else None
     git = Snapshot(_leaving_no_objects(checkout, common_dir, temp), base, temp, *paths, cache=cache).git
     compared = ("diff-index", "--cached", base, "--", *paths)
+    listing = _list_changes(git, *compared)
     text, is_whole = _patch(git, compared, temp) if patch else (b"", True)
-    files = changed_files(git, *compared)
+    files = _files_in(finish(listing))
     return {"files": files[:MAX_FILES], "patch": text, "truncated": not is_whole or len(files) > MAX_FILES}
 
 
 def changed_files(git: Checkout, command: str, *compared: str) -> list[Json]:
-    words = iter(names_in(git.run(command, "-z", "--find-renames", "--raw", "--numstat", *compared)))
+    return _files_in(finish(_list_changes(git, command, *compared)))
+
+
+def _list_changes(git: Checkout, command: str, *compared: str) -> Popen[bytes]:
+    return git.start(command, "-z", "--find-renames", "--raw", "--numstat", *compared)
+
+
+def _files_in(listed: bytes) -> list[Json]:
+    words = iter(names_in(listed))
     files: list[Json] = []
     counted = 0
     for word in words:
